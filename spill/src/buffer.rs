@@ -1,0 +1,140 @@
+//! Aligned bytes that carry their own lease.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+use memmap2::MmapMut;
+
+use crate::{Error, Lease, Result};
+
+/// From this size up a buffer is a mapping of its own, so that freeing it lowers resident memory
+/// whatever the allocator does.
+const MAPPED_BYTES_MIN: usize = 64 << 10;
+const MAPPED_GRANULE: usize = 16 << 10;
+
+/// Bytes aligned for any number type, with the lease that pays for them.
+pub struct Buffer {
+    memory: Memory,
+    len: usize,
+    lease: Lease,
+}
+
+enum Memory {
+    Heap(Vec<u128>),
+    Mapped(MmapMut),
+}
+
+impl Buffer {
+    /// The bytes to lease for a buffer of `len`.
+    pub fn footprint(len: usize) -> u64 {
+        let granule = if len < MAPPED_BYTES_MIN { size_of::<u128>() } else { MAPPED_GRANULE };
+        len.checked_next_multiple_of(granule).unwrap_or(len) as u64
+    }
+
+    /// A buffer of `len` bytes. A large one is recycled, so it may hold old data.
+    ///
+    /// # Errors
+    /// [`Error::Allocation`] if the operating system has no memory to give.
+    ///
+    /// # Panics
+    /// If `lease` is smaller than the [footprint](Self::footprint).
+    pub fn new(lease: Lease, len: usize) -> Result<Self> {
+        let bytes = Self::footprint(len);
+        assert!(lease.bytes() >= bytes, "`{}` is smaller than its buffer", lease.name());
+        let memory = if len < MAPPED_BYTES_MIN {
+            Memory::Heap(vec![0; len.div_ceil(size_of::<u128>())])
+        } else {
+            let map = lease.account().budget().pool().take(bytes as usize);
+            Memory::Mapped(map.map_err(|cause| Error::Allocation { bytes, cause })?)
+        };
+        Ok(Self { memory, len, lease })
+    }
+
+    /// The bytes as numbers.
+    ///
+    /// # Panics
+    /// If the length is not a multiple of the number's size.
+    pub fn typed<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(self)
+    }
+
+    /// The bytes as numbers, to write.
+    ///
+    /// # Panics
+    /// If the length is not a multiple of the number's size.
+    pub fn typed_mut<T: Pod>(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(self)
+    }
+
+    /// Shortens the buffer. Its memory and its lease stay as they are.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+    }
+
+    /// The lease that pays for this buffer.
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
+    pub(crate) fn lease_mut(&mut self) -> &mut Lease {
+        &mut self.lease
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Heap(words) => &bytemuck::cast_slice(words)[..self.len],
+            Memory::Mapped(map) => &map[..self.len],
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.memory {
+            Memory::Heap(words) => &mut bytemuck::cast_slice_mut(words)[..self.len],
+            Memory::Mapped(map) => &mut map[..self.len],
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Memory::Mapped(map) = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())) {
+            // Counted as idle before the refund, so that the bytes are never counted nowhere.
+            self.lease.account().budget().pool().put(map);
+            self.lease.shrink_to(0);
+            self.lease.account().budget().trim();
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer(`{}`, {} bytes)", self.lease.name(), self.len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Budget;
+
+    #[test]
+    fn idle_buffers_are_reused_and_give_way_to_leases() {
+        let budget = Budget::new(4 << 20);
+        let account = budget.account(1);
+        let buffer = || Buffer::new(account.lease("tile", 1 << 20).unwrap(), 1 << 20).unwrap();
+
+        buffer()[0] = 9;
+        assert_eq!((budget.leased(), budget.idle()), (0, 1 << 20));
+        assert_eq!(buffer()[0], 9);
+
+        let _all = account.lease("all", 4 << 20).unwrap();
+        assert_eq!(budget.idle(), 0);
+    }
+}

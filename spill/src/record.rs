@@ -1,0 +1,198 @@
+//! How a chunk is laid out in a segment, written, and verified on the way back.
+//!
+//! A record is a header, the payload, and one CRC-32 for each block of the payload, padded to a
+//! multiple of 64 bytes. Checksums by block let a reader verify a part without reading the whole.
+//! The header's fields, all little-endian:
+//!
+//! | bytes | field |
+//! |---|---|
+//! | 0..8 | `TIDECHNK` |
+//! | 8..12 | layout version, 1 |
+//! | 12..16 | block size |
+//! | 16..32 | the chunk's stage, task, port and sequence |
+//! | 32..40 | payload length |
+//! | 60..64 | CRC-32 of the bytes before it |
+
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use memmap2::Mmap;
+
+use crate::segment::Segment;
+use crate::{ChunkId, Content, Error, Lease, Result, mapping};
+
+const HEADER: usize = 64;
+const BLOCK: usize = 16 << 10;
+/// Small enough to be still in the cache when it is written, just after it was checksummed.
+const WRITE_BYTES_MAX: usize = 512 << 10;
+
+fn header(id: ChunkId, len: usize) -> [u8; HEADER] {
+    let mut bytes = [0; HEADER];
+    bytes[..8].copy_from_slice(b"TIDECHNK");
+    let words = [1, BLOCK as u32, id.stage, id.task, id.port, id.sequence];
+    bytes[8..32].copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
+    bytes[32..40].copy_from_slice(&(len as u64).to_le_bytes());
+    let checksum = crc32fast::hash(&bytes[..60]);
+    bytes[60..].copy_from_slice(&checksum.to_le_bytes());
+    bytes
+}
+
+/// A chunk's place on disk, which is given back on drop.
+#[derive(Debug)]
+pub(crate) struct Record {
+    segment: Arc<Segment>,
+    extent: Range<u64>,
+    id: ChunkId,
+    len: usize,
+}
+
+impl Record {
+    /// Appends `content` to a segment that no one else is writing to.
+    pub fn write(segment: &Arc<Segment>, id: ChunkId, content: &Content) -> Result<Self> {
+        let start = segment.end();
+        let mut writer = Writer {
+            record: Self { segment: segment.clone(), extent: start..start, id, len: 0 },
+            checksums: Vec::new(),
+            block: crc32fast::Hasher::new(),
+            failure: None,
+        };
+        writer.record.extend(HEADER)?;
+        let mut buffered = BufWriter::with_capacity(4 * BLOCK, &mut writer);
+        let written = content.write(&mut buffered);
+        // A failure to flush is one that the writer has kept.
+        let _ = buffered.flush();
+        drop(buffered.into_parts());
+        writer.failure.take().map_or(written, Err)?;
+        writer.finish()
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The most resident memory that mapping `len` bytes of a payload can take.
+    pub fn mapping_bytes(len: usize) -> u64 {
+        (len + 2 * BLOCK + 2 * rustix::param::page_size()) as u64
+    }
+
+    /// Maps and verifies the blocks that hold `range` of the payload.
+    pub fn map(self: Arc<Self>, range: Range<usize>, lease: Lease) -> Result<Mapped> {
+        let (file, disk) = (&self.segment.file, &self.segment.disk);
+        let damaged = |fault| Error::Damaged { dir: disk.dir().into(), chunk: self.id, fault };
+        let failed = |cause| disk.error(cause);
+
+        // Touching a mapping past the end of its file is a signal, not an error.
+        if file.metadata().map_err(failed)?.len() < self.extent.end {
+            return Err(damaged("is cut short"));
+        }
+        let mut found = [0; HEADER];
+        file.read_exact_at(&mut found, self.extent.start).map_err(failed)?;
+        if found != header(self.id, self.len) {
+            return Err(damaged("has a wrong header"));
+        }
+
+        let payload = self.extent.start + HEADER as u64;
+        let blocks = range.start / BLOCK..range.end.div_ceil(BLOCK);
+        let mut checksums = vec![[0; 4]; blocks.len()];
+        let table = payload + (self.len + 4 * blocks.start) as u64;
+        file.read_exact_at(checksums.as_flattened_mut(), table).map_err(failed)?;
+
+        let span = blocks.start * BLOCK..self.len.min(blocks.end * BLOCK);
+        let map = mapping::map(file, payload + span.start as u64, span.len()).map_err(failed)?;
+        if !map.chunks(BLOCK).map(|block| crc32fast::hash(block).to_le_bytes()).eq(checksums) {
+            return Err(damaged("fails its checksum"));
+        }
+        let range = range.start - span.start..range.end - span.start;
+        Ok(Mapped { map, range, _lease: lease, _record: self })
+    }
+
+    fn extend(&mut self, len: usize) -> Result<u64> {
+        let offset = self.segment.extend(len as u64)?;
+        self.extent.end = offset + len as u64;
+        Ok(offset)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let offset = self.extend(bytes.len())?;
+        self.write_at(bytes, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.segment.file.write_all_at(bytes, offset).map_err(|e| self.segment.disk.error(e))
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        self.segment.free(self.extent.clone());
+    }
+}
+
+/// Verified bytes of a record. The fields drop in order: pages, then their lease, then the disk.
+#[derive(Debug)]
+pub(crate) struct Mapped {
+    map: Mmap,
+    range: Range<usize>,
+    _lease: Lease,
+    _record: Arc<Record>,
+}
+
+impl Mapped {
+    pub fn bytes(&self) -> &[u8] {
+        &self.map[self.range.clone()]
+    }
+}
+
+struct Writer {
+    record: Record,
+    checksums: Vec<u8>,
+    block: crc32fast::Hasher,
+    /// The cause of a failed write, which an encoder would bury in its own error.
+    failure: Option<Error>,
+}
+
+impl Writer {
+    fn end_block(&mut self) {
+        self.checksums.extend(std::mem::take(&mut self.block).finalize().to_le_bytes());
+    }
+
+    fn finish(mut self) -> Result<Record> {
+        let len = self.record.len;
+        if !len.is_multiple_of(BLOCK) {
+            self.end_block();
+        }
+        self.checksums.resize((len + self.checksums.len()).next_multiple_of(HEADER) - len, 0);
+        self.record.append(&self.checksums)?;
+        self.record.write_at(&header(self.record.id, len), self.record.extent.start)?;
+        Ok(self.record)
+    }
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Writes that end on a round offset let the page cache use large pages.
+        let room = WRITE_BYTES_MAX - (self.record.extent.end % WRITE_BYTES_MAX as u64) as usize;
+        let bytes = &bytes[..bytes.len().min(room)];
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            let (head, tail) = rest.split_at(rest.len().min(BLOCK - self.record.len % BLOCK));
+            self.block.update(head);
+            self.record.len += head.len();
+            if self.record.len.is_multiple_of(BLOCK) {
+                self.end_block();
+            }
+            rest = tail;
+        }
+        if let Err(error) = self.record.append(bytes) {
+            self.failure.get_or_insert(error);
+            return Err(io::Error::other("the spill failed"));
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
