@@ -1,0 +1,130 @@
+//! The actor that each attempt at a task is: it takes chunk messages, then runs its kernel.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture,
+};
+
+use super::{Assignment, Engine, Seat};
+use crate::error::{catch_panic, drop_guarded};
+use crate::machine::{Delivery, Outcome, Ticket};
+use crate::{Error, Event, Task};
+
+/// What a worker tells the machine when an actor has stopped.
+pub(super) struct Report {
+    pub ticket: Ticket,
+    pub outcome: Outcome,
+    pub touched: u64,
+    pub actors: u64,
+    pub chunk_messages: u64,
+}
+
+/// What an actor leaves for its worker.
+#[derive(Default)]
+pub(super) struct Tally {
+    outcome: Cell<Option<Outcome>>,
+    actors: Cell<u64>,
+    chunk_messages: Cell<u64>,
+}
+
+/// A handle on an input chunk, or on all the chunks of an input stage. It never carries bytes.
+struct Chunk(Delivery);
+
+impl Message for Chunk {
+    type Result = ();
+}
+
+struct TaskActor {
+    seat: Rc<Seat>,
+    /// Until the last input has come.
+    task: Option<Task>,
+    inputs_missing: usize,
+}
+
+impl Actor for TaskActor {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        self.seat.tally.actors.update(|n| n + 1);
+        self.run_if_ready(context);
+    }
+}
+
+impl Handler<Chunk> for TaskActor {
+    type Result = ();
+
+    fn handle(&mut self, Chunk(delivery): Chunk, context: &mut Context<Self>) {
+        self.seat.tally.chunk_messages.update(|n| n + 1);
+        self.task.as_mut().expect("no input comes after the last").receive(delivery);
+        self.inputs_missing -= 1;
+        self.run_if_ready(context);
+    }
+}
+
+impl TaskActor {
+    fn run_if_ready(&mut self, context: &mut Context<Self>) {
+        let Some(mut task) = self.task.take_if(|_| self.inputs_missing == 0) else { return };
+        let attempt = async move {
+            let result = {
+                let seat = task.seat().clone();
+                let mut running = seat.role.stage.kernel.run(&mut task);
+                // The one place where a kernel's panic is caught: it must not unwind through actix.
+                poll_fn(|waker| {
+                    let polled = catch_panic(|| Ok(running.as_mut().poll(waker)));
+                    polled.unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+                })
+                .await
+            };
+            catch_panic(|| Ok(task.conclude(result))).unwrap_or_else(Outcome::Failed)
+        };
+        context.wait(attempt.into_actor(self).map(|outcome, actor, context| {
+            actor.seat.tally.outcome.set(Some(outcome));
+            context.stop();
+        }));
+    }
+}
+
+/// Runs one attempt's actor on this thread, from its start to its stop.
+pub(super) fn run(engine: &Arc<Engine>, assignment: Assignment) -> Report {
+    let Assignment { start, job, lease, unmetered } = assignment;
+    let traced = engine.wants_tasks || tracing::enabled!(tracing::Level::TRACE);
+    let began = traced.then(|| engine.epoch.elapsed());
+    let seat = Rc::new(Seat::new(start.ticket, start.stage, job, unmetered, start.first_call));
+
+    if !seat.job.is_aborted() {
+        let task = Task::new(seat.clone(), start.task, start.attempt, lease);
+        let actor =
+            TaskActor { seat: seat.clone(), task: Some(task), inputs_missing: start.inputs.len() };
+        let mut life = Context::new().into_future(actor);
+        // Held until the actor stops: without an address it could stop with messages unread.
+        let address = life.address();
+        start.inputs.into_iter().for_each(|delivery| address.do_send(Chunk(delivery)));
+        seat.drive(&mut life);
+        drop_guarded(life);
+    }
+
+    let outcome = seat.tally.outcome.take().unwrap_or_else(|| Outcome::Failed(Error::cancelled()));
+    if let Some(began) = began {
+        engine.emit(&Event::TaskEnded {
+            job: start.job,
+            stage: &seat.role.stage.name,
+            task: start.task,
+            attempt: start.attempt,
+            start: began,
+            duration: engine.epoch.elapsed() - began,
+            succeeded: matches!(outcome, Outcome::Done { .. }),
+        });
+    }
+    Report {
+        ticket: start.ticket,
+        outcome,
+        touched: seat.end_metering(),
+        actors: seat.tally.actors.get(),
+        chunk_messages: seat.tally.chunk_messages.get(),
+    }
+}

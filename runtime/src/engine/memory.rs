@@ -1,0 +1,171 @@
+//! Memory as the operating system sees it: the default limit, the backstop, and what users' code takes.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use tidemill_spill::Budget;
+
+use super::{Engine, os};
+use crate::{Error, ErrorKind, Result};
+
+/// A measurement at rest is good for this long, so that a run of tiny jobs does not pay for one each.
+const REST_LASTS: Duration = Duration::from_millis(2);
+const TRIM_INTERVAL: Duration = Duration::from_millis(25);
+
+fn own_process(system: &mut System) -> Option<&sysinfo::Process> {
+    let pid = Pid::from_u32(std::process::id());
+    let memory = ProcessRefreshKind::nothing().without_tasks().with_memory();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, memory);
+    system.process(pid)
+}
+
+/// Two thirds of the tightest of the host's memory, the cgroup's limit and the Slurm job's.
+pub(crate) fn default_limit() -> Option<u64> {
+    let mut system = System::new().ok()?;
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+    let host = system.total_memory();
+    let cgroup = own_process(&mut system).and_then(|process| process.cgroup_limits());
+    let slurm = slurm_limit(|name| std::env::var(name).ok());
+    let limits = [Some(host), cgroup.map(|limits| limits.total_memory), slurm];
+    Some(limits.into_iter().flatten().filter(|&bytes| bytes > 0).min()? / 3 * 2)
+}
+
+fn slurm_limit(variable: impl Fn(&str) -> Option<String>) -> Option<u64> {
+    let number = |name| variable(name)?.parse::<u64>().ok();
+    let per_cpu =
+        || number("SLURM_MEM_PER_CPU")?.checked_mul(number("SLURM_CPUS_ON_NODE").unwrap_or(1));
+    number("SLURM_MEM_PER_NODE").or_else(per_cpu)?.checked_mul(1 << 20)
+}
+
+/// Watches the process's resident memory, and tells the budget how much of it no lease covers.
+pub(crate) struct Monitor {
+    system: System,
+    limit: u64,
+    resident: u64,
+    /// What was outside the budget when no job ran. Running tasks may not have touched all that
+    /// they lease, which would hide this from a measurement.
+    at_rest: u64,
+    rested: Instant,
+    trimmed: Instant,
+}
+
+impl Monitor {
+    pub fn new(limit: u64, budget: &Budget) -> Result<Self> {
+        let system = System::new()
+            .map_err(|e| Error::wrap(ErrorKind::Io, e).context("cannot measure memory"))?;
+        let now = Instant::now();
+        let mut monitor =
+            Self { system, limit, resident: 0, at_rest: 0, rested: now, trimmed: now };
+        monitor.measure_at_rest(budget);
+        Ok(monitor)
+    }
+
+    /// The part of a limit that is left for stacks, code, and the allocator's slack.
+    pub fn headroom(limit: u64, threads: usize) -> u64 {
+        (6 << 20) + limit / 32 + threads as u64 * (128 << 10)
+    }
+
+    /// Resident memory at the last measurement.
+    pub fn resident(&self) -> u64 {
+        self.resident
+    }
+
+    pub fn rest_is_stale(&self) -> bool {
+        self.rested.elapsed() > REST_LASTS
+    }
+
+    pub fn measure_at_rest(&mut self, budget: &Budget) {
+        self.at_rest = self.unleased(budget);
+        self.rested = Instant::now();
+        budget.set_outside(self.at_rest);
+    }
+
+    pub fn measure(&mut self, budget: &Budget) {
+        let unleased = self.unleased(budget);
+        self.at_rest = self.at_rest.min(self.resident);
+        budget.set_outside(unleased.max(self.at_rest));
+    }
+
+    fn unleased(&mut self, budget: &Budget) -> u64 {
+        let counted = || budget.leased() + budget.idle();
+        let mut read = |resident: &mut u64| {
+            let before = counted();
+            *resident = own_process(&mut self.system).map_or(0, |process| process.memory());
+            resident.saturating_sub(before.max(counted()))
+        };
+        let unleased = read(&mut self.resident);
+        let grew = unleased > self.at_rest + self.limit / 64;
+        if grew && self.resident > self.limit / 2 && self.trimmed.elapsed() > TRIM_INTERVAL {
+            os::trim_heap();
+            self.trimmed = Instant::now();
+            return read(&mut self.resident);
+        }
+        unleased
+    }
+}
+
+/// After code that took much of the budget from the heap, hands the freed pages back before another
+/// task is admitted in their place.
+pub(super) fn give_back_heap(engine: &Engine, touched: u64) {
+    if engine.monitor.is_some() && touched > engine.limit / 64 {
+        os::trim_heap();
+    }
+}
+
+/// Measures the memory that the code on this thread takes, by the fresh pages it touches.
+pub(super) struct Meter {
+    began: Instant,
+    before: os::Usage,
+    first_call: bool,
+}
+
+impl Meter {
+    /// Code cannot touch much in this time, so it is not worth a system call.
+    const BLINK: Duration = Duration::from_micros(200);
+    const HUGE_PAGE_BYTES: u64 = 2 << 20;
+
+    pub fn start(first_call: bool) -> Self {
+        thread_local! {
+            static LAST: Cell<Option<(Instant, os::Usage)>> = const { Cell::new(None) };
+        }
+        let began = Instant::now();
+        let recent = LAST.get().filter(|&(read, _)| began - read < Self::BLINK);
+        let (read, before) = recent.unwrap_or_else(|| (began, os::usage()));
+        LAST.set(Some((read, before)));
+        Self { began, before, first_call }
+    }
+
+    pub fn touched(&self) -> u64 {
+        if self.began.elapsed() < Self::BLINK {
+            return 0;
+        }
+        let now = os::usage();
+        let faults = now.faults - self.before.faults;
+        // Memory that was freed and taken again faults twice, but no call takes more than the peak.
+        let pages = (faults * os::page_bytes()).min(now.peak_bytes);
+        // A fault may be a huge page. A first call has little company, so the peak's rise is its own.
+        let rise = (now.peak_bytes - self.before.peak_bytes).min(faults * Self::HUGE_PAGE_BYTES);
+        if self.first_call { pages.max(rise) } else { pages }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurm_gives_mebibytes_by_node_or_by_cpu() {
+        let limit = |variables: &[(&str, &str)]| {
+            slurm_limit(|name| {
+                variables.iter().find(|(key, _)| *key == name).map(|(_, v)| v.to_string())
+            })
+        };
+        assert_eq!(limit(&[("SLURM_MEM_PER_NODE", "2048")]), Some(2 << 30));
+        assert_eq!(
+            limit(&[("SLURM_MEM_PER_CPU", "512"), ("SLURM_CPUS_ON_NODE", "8")]),
+            Some(4 << 30)
+        );
+        assert_eq!(limit(&[]), None);
+    }
+}

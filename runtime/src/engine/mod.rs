@@ -1,0 +1,373 @@
+//! Carries out the machine's instructions: the locks, threads and actors around it.
+//!
+//! Whoever has an event steps the machine, under one lock. A worker that finishes a task so gets its
+//! next one without a round trip to another thread. What takes time or runs users' code is done
+//! after the lock is let go, as a [`Chore`].
+
+mod actor;
+mod memory;
+mod os;
+mod seat;
+mod supervisor;
+mod worker;
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::thread::{self, Thread};
+use std::time::Instant;
+
+use foldhash::HashMap;
+pub(crate) use memory::{Monitor, default_limit};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+pub(crate) use seat::Seat;
+pub use seat::block_on;
+use smallvec::SmallVec;
+pub(crate) use supervisor::System;
+use tidemill_spill::{Budget, Lease, Need, Store};
+use worker::Crew;
+
+use crate::error::{catch_panic, drop_guarded};
+use crate::job::JobCell;
+use crate::machine::{self, Flow, Garbage, Instruction, Machine, Reading, Reply, Start, Ticket};
+use crate::runtime::Owner;
+use crate::{Error, ErrorKind, Event, JobId, Observer, Progress, Results, Stats};
+
+pub(crate) struct Engine {
+    pub budget: Budget,
+    pub store: Store,
+    pub threads: usize,
+    pub limit: u64,
+    pub owner: Weak<Owner>,
+    /// Present if the limit covers the whole process.
+    pub monitor: Option<Mutex<Monitor>>,
+    observers: Vec<Box<dyn Observer>>,
+    wants_tasks: bool,
+    epoch: Instant,
+    next_job: AtomicU64,
+    supervisor: actix::Addr<supervisor::Supervisor>,
+    state: Mutex<State>,
+    work_queued: Condvar,
+    /// The length of the queue, for a worker that spins without the lock.
+    queued: AtomicUsize,
+    /// Tasks that have lent their permits while they wait for I/O.
+    waiting_for_io: AtomicUsize,
+}
+
+struct State {
+    machine: Machine,
+    instructions: Vec<Instruction>,
+    jobs: HashMap<JobId, Entry>,
+    /// Admitted tasks that no worker has taken yet.
+    queue: VecDeque<Assignment>,
+    crew: Crew,
+    replies: HashMap<Ticket, Reply>,
+    askers: HashMap<Ticket, Thread>,
+    /// Whether the supervisor's timer runs.
+    watching: bool,
+    /// Tasks that were done when the runtime was last idle.
+    tasks_before: u64,
+    stats: Stats,
+}
+
+struct Entry {
+    cell: Arc<JobCell>,
+    /// The thread that runs this job's tasks itself, and the one it is to run next.
+    caller: Option<(Thread, Option<Box<Assignment>>)>,
+}
+
+/// An admitted task with its memory.
+struct Assignment {
+    start: Start,
+    job: Arc<JobCell>,
+    lease: Lease,
+    unmetered: Option<Lease>,
+}
+
+enum Chore {
+    Release { garbage: Garbage, report: bool },
+    Spill { bytes: u64, need: Need },
+    End { job: Arc<JobCell>, flow: Box<Flow>, failure: Option<Error>, was_last: bool },
+    Hire,
+    Watch,
+}
+
+type Chores = SmallVec<[Chore; 2]>;
+
+/// What an engine is made from.
+pub(crate) struct Parts {
+    pub budget: Budget,
+    pub store: Store,
+    pub threads: usize,
+    pub limit: u64,
+    pub monitor: Option<Monitor>,
+    pub observers: Vec<Box<dyn Observer>>,
+}
+
+impl Engine {
+    fn new(
+        parts: Parts,
+        owner: Weak<Owner>,
+        supervisor: actix::Addr<supervisor::Supervisor>,
+    ) -> Self {
+        let Parts { budget, store, threads, limit, monitor, observers } = parts;
+        let state = State {
+            machine: Machine::new(threads),
+            instructions: Vec::new(),
+            jobs: HashMap::default(),
+            queue: VecDeque::new(),
+            crew: Crew::default(),
+            replies: HashMap::default(),
+            askers: HashMap::default(),
+            watching: false,
+            tasks_before: 0,
+            stats: Stats::default(),
+        };
+        Self {
+            budget,
+            store,
+            threads,
+            limit,
+            owner,
+            monitor: monitor.map(Mutex::new),
+            wants_tasks: observers.iter().any(|observer| observer.wants_tasks()),
+            observers,
+            epoch: Instant::now(),
+            next_job: 1.into(),
+            supervisor,
+            state: Mutex::new(state),
+            work_queued: Condvar::new(),
+            queued: 0.into(),
+            waiting_for_io: 0.into(),
+        }
+    }
+
+    pub fn next_job(&self) -> JobId {
+        JobId(self.next_job.fetch_add(1, Relaxed))
+    }
+
+    /// Hands a job to the machine. One that runs on its caller has ended when this returns.
+    pub fn submit(self: &Arc<Self>, cell: &Arc<JobCell>, flow: Box<Flow>) {
+        let (job, standing) = (cell.id, cell.standing);
+        self.emit(&Event::JobStarted { job, stages: flow.stage_count(), tasks: flow.tasks_total });
+        let mut chores = Chores::new();
+        let mut state = self.state.lock();
+        if state.jobs.is_empty() {
+            state.tasks_before = state.machine.counts.tasks_done;
+        }
+        let caller = standing.on_caller.then(|| (thread::current(), None));
+        state.jobs.insert(job, Entry { cell: cell.clone(), caller });
+        if !std::mem::replace(&mut state.watching, true) {
+            chores.push(Chore::Watch);
+        }
+        self.step_locked(
+            &mut state,
+            machine::Event::Submitted { job, flow, standing },
+            &mut chores,
+        );
+        if cell.is_aborted() || state.crew.dismissed {
+            let cancel = machine::Event::Cancelled { job, cause: Error::cancelled() };
+            self.step_locked(&mut state, cancel, &mut chores);
+        }
+        self.unlock(state, chores);
+        if standing.on_caller {
+            self.work_for(job);
+        }
+    }
+
+    pub fn step(self: &Arc<Self>, event: machine::Event) {
+        let mut chores = Chores::new();
+        let mut state = self.state.lock();
+        self.step_locked(&mut state, event, &mut chores);
+        self.unlock(state, chores);
+    }
+
+    /// Steps with an event that the machine replies to, now or later, and waits for the reply.
+    fn ask(self: &Arc<Self>, ticket: Ticket, event: machine::Event) -> Reply {
+        let mut chores = Chores::new();
+        let mut state = self.state.lock();
+        self.step_locked(&mut state, event, &mut chores);
+        loop {
+            let reply = state.replies.remove(&ticket);
+            if reply.is_none() {
+                state.askers.insert(ticket, thread::current());
+            }
+            let had_chores = !chores.is_empty();
+            self.unlock(state, std::mem::take(&mut chores));
+            match reply {
+                Some(reply) => return reply,
+                // A chore may have parked this thread, and so used up the wake-up.
+                None if had_chores => {}
+                None => thread::park(),
+            }
+            state = self.state.lock();
+        }
+    }
+
+    fn step_locked(&self, state: &mut State, event: machine::Event, chores: &mut Chores) {
+        let reading = Reading {
+            now_ns: self.epoch.elapsed().as_nanos() as u64,
+            capacity: self.budget.capacity(),
+            free: self.budget.free(),
+        };
+        let mut instructions = std::mem::take(&mut state.instructions);
+        state.machine.step(reading, event, &mut instructions);
+        for instruction in instructions.drain(..) {
+            match instruction {
+                Instruction::Start(start) => state.assign(start),
+                Instruction::Reply(ticket, reply) => state.reply(ticket, reply),
+                Instruction::Grant { ticket, job, bytes } => {
+                    let lease = state.jobs[&job].cell.account.charge("task", bytes);
+                    state.reply(ticket, Reply::Granted(lease));
+                }
+                Instruction::Abort(job) => state.jobs[&job].cell.abort(),
+                Instruction::Spill { bytes, need } => chores.push(Chore::Spill { bytes, need }),
+                Instruction::Release { garbage, report } => {
+                    chores.push(Chore::Release { garbage, report });
+                }
+                Instruction::Ended { job, flow, failure } => {
+                    let Entry { cell, caller } = state.jobs.remove(&job).expect("it was submitted");
+                    caller.inspect(|(thread, _)| thread.unpark());
+                    let was_last = state.jobs.is_empty();
+                    chores.push(Chore::End { job: cell, flow, failure, was_last });
+                }
+            }
+        }
+        state.instructions = instructions;
+        state.stats.peak_leased_bytes = state.stats.peak_leased_bytes.max(self.budget.leased());
+    }
+
+    /// Finds workers for what is queued, lets go of the lock, and does the chores.
+    fn unlock(self: &Arc<Self>, mut state: MutexGuard<'_, State>, mut chores: Chores) {
+        self.call_workers(&mut state, &mut chores);
+        drop(state);
+        for chore in chores {
+            match chore {
+                Chore::Release { garbage, report } => {
+                    drop_guarded(garbage);
+                    if report {
+                        self.step(machine::Event::Released);
+                    }
+                }
+                Chore::Spill { bytes, need } => {
+                    self.supervisor.do_send(supervisor::Spill { bytes, need });
+                }
+                Chore::End { job, flow, failure, was_last } => {
+                    self.end(job, flow, failure, was_last)
+                }
+                Chore::Hire => self.hire(),
+                Chore::Watch => self.supervisor.do_send(supervisor::Watch),
+            }
+        }
+    }
+
+    fn end(
+        self: &Arc<Self>,
+        job: Arc<JobCell>,
+        flow: Box<Flow>,
+        failure: Option<Error>,
+        was_last: bool,
+    ) {
+        let tasks = (flow.tasks_done, flow.tasks_total);
+        let result = match failure {
+            None => Ok(Results { outputs: flow.results(), account: job.account.clone() }),
+            Some(failure) => Err(failure),
+        };
+        drop_guarded(flow);
+        self.step(machine::Event::Released);
+        self.emit(&Event::JobEnded { job: job.id, failure: result.as_ref().err() });
+        if was_last && !self.observers.is_empty() {
+            self.emit(&Event::Progress(&self.progress(tasks, true)));
+        }
+        job.settle(result, tasks);
+    }
+
+    /// Cancels every job, and waits for the workers to stop.
+    pub fn shut_down(self: &Arc<Self>) {
+        let jobs: Vec<JobId> = {
+            let mut state = self.state.lock();
+            state.crew.dismissed = true;
+            state.jobs.keys().copied().collect()
+        };
+        for job in jobs {
+            let cause = Error::new(ErrorKind::Cancelled, "the runtime was dropped");
+            self.step(machine::Event::Cancelled { job, cause });
+        }
+        self.join_workers();
+    }
+
+    /// Measures the process while no job runs, which is when leases are exact.
+    pub fn measure_at_rest(&self) {
+        if let Some(mut monitor) = self.monitor.as_ref().and_then(Mutex::try_lock)
+            && monitor.rest_is_stale()
+            && self.state.lock().jobs.is_empty()
+        {
+            monitor.measure_at_rest(&self.budget);
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        let state = self.state.lock();
+        let machine::Counts { tasks_done, retries, replays } = state.machine.counts;
+        let (leased_bytes, spill) = (self.budget.leased(), self.store.usage());
+        Stats { tasks: tasks_done, retries, replays, leased_bytes, spill, ..state.stats }
+    }
+
+    /// How many of a running job's tasks are done, and how many it has.
+    pub fn tasks_of(&self, job: JobId) -> Option<(u64, u64)> {
+        self.state.lock().machine.progress(job)
+    }
+
+    pub fn jobs_running(&self) -> usize {
+        self.state.lock().jobs.len()
+    }
+
+    pub fn progress(&self, (tasks_done, tasks_total): (u64, u64), ended: bool) -> Progress {
+        let resident = self.monitor.as_ref().map(|monitor| monitor.lock().resident());
+        Progress {
+            tasks_done,
+            tasks_total,
+            ended,
+            memory_bytes: resident.unwrap_or_else(|| self.budget.leased()),
+            limit_bytes: self.limit,
+            spilled_bytes: self.store.usage().bytes,
+        }
+    }
+
+    fn emit(&self, event: &Event<'_>) {
+        event.trace();
+        let is_task = matches!(event, Event::TaskEnded { .. });
+        for observer in self.observers.iter().filter(|o| !is_task || o.wants_tasks()) {
+            // The panic hook has reported it, and an observer's fault is no job's.
+            let _ = catch_panic(|| {
+                observer.observe(event);
+                Ok(())
+            });
+        }
+    }
+}
+
+impl State {
+    fn assign(&mut self, start: Start) {
+        let entry = self.jobs.get_mut(&start.job).expect("it was submitted");
+        let account = &entry.cell.account;
+        let assignment = Assignment {
+            lease: account.charge("task", start.bytes),
+            unmetered: start.unmetered_bytes.map(|bytes| account.charge("function", bytes)),
+            job: entry.cell.clone(),
+            start,
+        };
+        match &mut entry.caller {
+            Some((thread, next)) => {
+                *next = Some(Box::new(assignment));
+                thread.unpark();
+            }
+            None => self.queue.push_back(assignment),
+        }
+    }
+
+    fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        self.replies.insert(ticket, reply);
+        self.askers.remove(&ticket).inspect(Thread::unpark);
+    }
+}

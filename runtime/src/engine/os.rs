@@ -1,0 +1,39 @@
+//! The calls into the C library that no safe crate offers.
+#![allow(unsafe_code)]
+
+/// What the kernel has counted so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Usage {
+    /// Page faults of this thread, or of the process where threads are not told apart.
+    pub faults: u64,
+    /// The process's peak resident memory.
+    pub peak_bytes: u64,
+}
+
+pub(super) fn usage() -> Usage {
+    #[cfg(target_os = "linux")]
+    let (who, peak_unit) = (libc::RUSAGE_THREAD, 1024);
+    #[cfg(not(target_os = "linux"))]
+    let (who, peak_unit) = (libc::RUSAGE_SELF, 1);
+    // SAFETY: `rusage` is plain integers, so zeroes are a valid one, and `getrusage` only writes it.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(who, &mut usage);
+        usage
+    };
+    Usage { faults: usage.ru_minflt as u64, peak_bytes: usage.ru_maxrss as u64 * peak_unit }
+}
+
+pub(super) fn page_bytes() -> u64 {
+    // SAFETY: `sysconf` only reads a setting.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+/// Asks the C allocator to give its free pages back to the kernel.
+pub(super) fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` takes the allocator's own locks, and frees only pages that are unused.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

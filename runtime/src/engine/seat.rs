@@ -1,0 +1,238 @@
+//! A task's place on its thread: how it waits, lends its permit, and gets one back.
+
+use std::cell::{Cell, RefCell};
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use tidemill_spill::Lease;
+
+use super::Engine;
+use super::actor::Tally;
+use super::memory::Meter;
+use crate::job::JobCell;
+use crate::machine::{Event, Reply, Role, Ticket};
+use crate::{Error, ErrorKind, Result};
+
+/// How long a task works before it asks whether another job has a better claim.
+const TURN: Duration = Duration::from_millis(2);
+/// For each permit, how many tasks may wait for I/O without one.
+const WAITING_FOR_IO_MAX: usize = 8;
+
+pub(crate) struct Seat {
+    ticket: Ticket,
+    pub role: Arc<Role>,
+    pub job: Arc<JobCell>,
+    pub(super) tally: Tally,
+    blocked: Cell<bool>,
+    turn_began: Cell<Option<Instant>>,
+    unmetered: RefCell<Option<Unmetered>>,
+    /// Bytes that the task has drawn through leases, which the meter sees too.
+    pub metered_bytes: Cell<u64>,
+}
+
+/// The memory set aside for code that takes no leases.
+struct Unmetered {
+    lease: Lease,
+    bytes: u64,
+    meter: Meter,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Rc<Seat>>> = const { RefCell::new(None) };
+    static BELL: (Arc<Bell>, Waker) = {
+        let bell = Arc::new(Bell { thread: thread::current(), rings: Default::default() });
+        (bell.clone(), bell.into())
+    };
+}
+
+/// Wakes a thread. Waits on one thread nest, so it counts its rings instead of being reset.
+struct Bell {
+    thread: Thread,
+    rings: std::sync::atomic::AtomicU64,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.rings.fetch_add(1, Release);
+        self.thread.unpark();
+    }
+}
+
+impl Bell {
+    /// Sleeps until it has rung more than `rings` times, or `stop` is set, or the deadline is past.
+    fn wait(&self, rings: u64, stop: Option<&AtomicBool>, deadline: Option<Instant>) -> Result<()> {
+        while self.rings.load(Acquire) == rings {
+            if stop.is_some_and(|stop| stop.load(Acquire)) {
+                return Err(Error::cancelled());
+            }
+            match deadline.map(|deadline| deadline.checked_duration_since(Instant::now())) {
+                None => thread::park(),
+                Some(Some(left)) => thread::park_timeout(left),
+                Some(None) => return Err(Error::new(ErrorKind::Timeout, "the wait timed out")),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Waits for `future` on this thread, for at most `timeout`. Inside a task, the task's permit goes
+/// to other tasks meanwhile, so that it may wait for work that it has submitted.
+///
+/// # Errors
+/// [`ErrorKind::Timeout`] when the time is up, and [`ErrorKind::Cancelled`] if the job of the
+/// waiting task is cancelled.
+pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Result<F::Output> {
+    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let (mut future, seat) = (pin!(future), Seat::current());
+    let output = BELL.with(|(bell, waker)| {
+        loop {
+            let rings = bell.rings.load(Acquire);
+            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
+                return Ok(output);
+            }
+            match &seat {
+                Some(seat) => {
+                    seat.block(true);
+                    seat.sleep(bell, rings, deadline)?;
+                }
+                None => bell.wait(rings, None, deadline)?,
+            }
+        }
+    });
+    seat.inspect(|seat| seat.unblock());
+    output
+}
+
+impl Seat {
+    pub(super) fn new(
+        ticket: Ticket,
+        role: Arc<Role>,
+        job: Arc<JobCell>,
+        unmetered: Option<Lease>,
+        first_call: bool,
+    ) -> Self {
+        let meter = |lease: Lease| Unmetered {
+            bytes: lease.bytes(),
+            lease,
+            meter: Meter::start(first_call),
+        };
+        job.mark_started();
+        Self {
+            ticket,
+            role,
+            job,
+            tally: Tally::default(),
+            blocked: false.into(),
+            turn_began: None.into(),
+            unmetered: unmetered.map(meter).into(),
+            metered_bytes: 0.into(),
+        }
+    }
+
+    /// The task that this thread is running.
+    pub fn current() -> Option<Rc<Self>> {
+        CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.job.engine
+    }
+
+    /// Polls an actor until it stops, or until its job is aborted while it waits.
+    pub(super) fn drive(self: &Rc<Self>, actor: &mut (impl Future<Output = ()> + Unpin)) {
+        let outer = CURRENT.replace(Some(self.clone()));
+        BELL.with(|(bell, waker)| {
+            loop {
+                let rings = bell.rings.load(Acquire);
+                if Pin::new(&mut *actor).poll(&mut Context::from_waker(waker)).is_ready() {
+                    return;
+                }
+                let woke_itself = bell.rings.load(Acquire) != rings;
+                let went_on =
+                    if woke_itself { self.take_turns() } else { self.wait_for_io(bell, rings) };
+                if went_on.is_err() {
+                    return;
+                }
+                self.unblock();
+            }
+        });
+        CURRENT.set(outer);
+    }
+
+    fn wait_for_io(&self, bell: &Bell, rings: u64) -> Result<()> {
+        let Engine { waiting_for_io, threads, .. } = &**self.engine();
+        if waiting_for_io.fetch_add(1, Relaxed) < WAITING_FOR_IO_MAX * threads {
+            self.block(false);
+        }
+        let woken = self.sleep(bell, rings, None);
+        waiting_for_io.fetch_sub(1, Relaxed);
+        woken
+    }
+
+    fn sleep(&self, bell: &Bell, rings: u64, deadline: Option<Instant>) -> Result<()> {
+        self.job.with_sleeper(|aborted| bell.wait(rings, Some(aborted), deadline))
+    }
+
+    /// Stops if the job was aborted, and now and then lets a job with a better claim go first.
+    pub fn take_turns(&self) -> Result<()> {
+        let now = Instant::now();
+        match self.turn_began.get() {
+            Some(began) if now - began < TURN => {}
+            Some(_) => {
+                self.unblock();
+                self.engine().ask(self.ticket, Event::Yielded { ticket: self.ticket });
+                self.turn_began.set(Some(Instant::now()));
+            }
+            None => self.turn_began.set(Some(now)),
+        }
+        if self.job.is_aborted() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    /// Gives up the permit, and what is set aside for the task's code beyond what it has taken.
+    pub fn block(&self, on_job: bool) {
+        if !self.blocked.replace(true) {
+            if let Some(Unmetered { lease, meter, .. }) = &mut *self.unmetered.borrow_mut() {
+                lease.shrink_to(meter.touched());
+            }
+            self.engine().step(Event::Blocked { ticket: self.ticket, on_job });
+        }
+    }
+
+    /// Waits for a permit, if the task has given its own up.
+    pub fn unblock(&self) {
+        if self.blocked.replace(false) {
+            self.engine().ask(self.ticket, Event::Unblocked { ticket: self.ticket });
+            let lent = self.unmetered.borrow().as_ref().map_or(0, |u| u.bytes - u.lease.bytes());
+            if lent > 0
+                && let Ok(lease) = self.grow(lent)
+                && let Some(unmetered) = &mut *self.unmetered.borrow_mut()
+            {
+                unmetered.lease.absorb(lease);
+            }
+        }
+    }
+
+    /// Asks for more memory, and waits only for spilling. A refusal comes with the disk's failure,
+    /// if that is its cause.
+    pub fn grow(&self, bytes: u64) -> Result<Lease, Option<Error>> {
+        self.unblock();
+        match self.engine().ask(self.ticket, Event::Grow { ticket: self.ticket, bytes }) {
+            Reply::Granted(lease) => Ok(lease),
+            Reply::Refused(cause) => Err(cause),
+            Reply::Resume => unreachable!("growth is granted or refused"),
+        }
+    }
+
+    /// Gives back what was set aside for unmetered code, and says what that code took.
+    pub(super) fn end_metering(&self) -> u64 {
+        let Some(Unmetered { meter, .. }) = &*self.unmetered.borrow() else { return 0 };
+        let touched = meter.touched();
+        super::memory::give_back_heap(self.engine(), touched);
+        touched.saturating_sub(self.metered_bytes.get())
+    }
+}

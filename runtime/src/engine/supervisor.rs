@@ -1,0 +1,211 @@
+//! The actors that watch memory and spill chunks, and the actix `System` they live in.
+
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
+use tidemill_spill::Need;
+
+use super::{Engine, Parts};
+use crate::error::{catch_panic, drop_guarded};
+use crate::runtime::Owner;
+use crate::{Error, ErrorKind, Event, Result, machine};
+
+const TICK: Duration = Duration::from_millis(5);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Start measuring memory, until no job is left.
+pub(super) struct Watch;
+
+/// Free `bytes`, at the cost of chunks that are needed no sooner than `need`.
+pub(super) struct Spill {
+    pub bytes: u64,
+    pub need: Need,
+}
+
+struct Stop;
+
+impl Message for Watch {
+    type Result = ();
+}
+
+impl Message for Spill {
+    type Result = ();
+}
+
+impl Message for Stop {
+    type Result = ();
+}
+
+/// The thread that runs the supervisor. It is never the host's, which may have a runtime of its own.
+pub(crate) struct System {
+    pub engine: Arc<Engine>,
+    thread: Result<JoinHandle<()>>,
+}
+
+impl System {
+    const THREAD: &str = "tidemill-supervisor";
+    const SPILL_THREAD: &str = "tidemill-spill";
+
+    pub fn start(parts: Parts, owner: Weak<Owner>) -> Self {
+        // The mailbox is made here, so that no one has to wait for the thread to come up.
+        let (sender, mailbox) = actix::dev::channel::channel(0);
+        let engine = Arc::new(Engine::new(parts, owner, Addr::new(sender)));
+        let supervisor =
+            Supervisor { engine: engine.clone(), spiller: None, reported: Instant::now() };
+        let thread = thread::Builder::new().name(Self::THREAD.into()).spawn(move || {
+            let system = actix::System::new();
+            system.block_on(async { Context::with_receiver(mailbox).run(supervisor) });
+            let _ = system.run();
+        });
+        let thread = thread.map_err(|e| Error::from(e).context("cannot start the supervisor"));
+        Self { engine, thread }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.thread.as_ref().map(drop).map_err(Error::clone)
+    }
+}
+
+impl Drop for System {
+    fn drop(&mut self) {
+        let engine = self.engine.clone();
+        let supervisor = std::mem::replace(&mut self.thread, Err(Error::cancelled()));
+        let stop = move || {
+            engine.shut_down();
+            engine.supervisor.do_send(Stop);
+            supervisor.map(JoinHandle::join).ok();
+            engine.budget.release_idle();
+        };
+        // A value that one of the runtime's own threads drops may hold the last handle on it, and
+        // the other threads may be waiting for that one.
+        if thread::current().name().is_some_and(|name| name.starts_with("tidemill-")) {
+            let _ = thread::Builder::new().spawn(stop);
+        } else {
+            stop();
+        }
+    }
+}
+
+/// Measures resident memory while jobs run, reports progress, and orders spills.
+pub(super) struct Supervisor {
+    engine: Arc<Engine>,
+    /// Started by the first spill.
+    spiller: Option<(Arbiter, Addr<Spiller>)>,
+    reported: Instant,
+}
+
+impl Actor for Supervisor {
+    type Context = Context<Self>;
+}
+
+impl Supervisor {
+    fn tick(&mut self, context: &mut Context<Self>) {
+        let engine = &self.engine;
+        if let Some(monitor) = &engine.monitor {
+            monitor.lock().measure(&engine.budget);
+        }
+        engine.step(machine::Event::Tick);
+
+        let mut state = engine.state.lock();
+        state.watching = !state.jobs.is_empty();
+        let idle = !state.watching;
+        if idle || self.reported.elapsed() >= PROGRESS_INTERVAL {
+            let done = state.machine.counts.tasks_done - state.tasks_before;
+            let total = done + state.machine.tasks_left();
+            drop(state);
+            engine.emit(&Event::Progress(&engine.progress((done, total), idle)));
+            self.reported = Instant::now();
+        }
+        if !idle {
+            context.run_later(TICK, Self::tick);
+        }
+    }
+
+    fn spiller(&mut self) -> Result<&Addr<Spiller>> {
+        if self.spiller.is_none() {
+            let arbiter = Arbiter::builder().name(|_, _| System::SPILL_THREAD.into()).try_build();
+            let arbiter = arbiter.map_err(|e| Error::from(e).context("cannot start spilling"))?;
+            let engine = self.engine.clone();
+            let address = Spiller::start_in_arbiter(&arbiter.handle(), |_| Spiller { engine });
+            self.spiller = Some((arbiter, address));
+        }
+        Ok(&self.spiller.as_ref().expect("just started").1)
+    }
+}
+
+impl Handler<Watch> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, _: Watch, context: &mut Context<Self>) {
+        self.reported = Instant::now();
+        context.run_later(TICK, Self::tick);
+    }
+}
+
+impl Handler<Spill> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, spill: Spill, _: &mut Context<Self>) {
+        if let Err(failure) = self.spiller().map(|spiller| spiller.do_send(spill)) {
+            self.engine.step(machine::Event::SpillEnded { dry: true, failure: Some(failure) });
+        }
+    }
+}
+
+impl Handler<Stop> for Supervisor {
+    type Result = ();
+
+    fn handle(&mut self, _: Stop, _: &mut Context<Self>) {
+        if let Some((arbiter, _)) = self.spiller.take() {
+            arbiter.stop();
+            let _ = arbiter.join();
+        }
+        actix::System::current().stop();
+    }
+}
+
+/// Writes chunks to disk, on a thread of its own.
+struct Spiller {
+    engine: Arc<Engine>,
+}
+
+impl Actor for Spiller {
+    type Context = Context<Self>;
+}
+
+impl Handler<Spill> for Spiller {
+    type Result = ();
+
+    fn handle(&mut self, Spill { bytes, need }: Spill, _: &mut Context<Self>) {
+        /// Waiting tasks are looked at again whenever this much has been freed.
+        const REPORTED_BYTES: u64 = 256 << 10;
+        let (engine, began) = (&self.engine, Instant::now());
+        let (mut freed, mut reported, mut failure) = (0, 0, None);
+        let mut victims = engine.store.victims(need);
+        while freed < bytes
+            && let Some(chunk) = victims.next()
+        {
+            let spilled = catch_panic(|| Ok(engine.store.spill(&chunk)?));
+            drop_guarded(chunk);
+            match spilled {
+                Ok(bytes) => freed += bytes,
+                // A value that cannot be serialized does not keep the others from spilling.
+                Err(error) if error.kind() != ErrorKind::Spill => failure = Some(error),
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
+            }
+            if freed - reported >= REPORTED_BYTES {
+                reported = freed;
+                engine.step(machine::Event::Freed);
+            }
+        }
+        if freed > 0 {
+            engine.emit(&Event::Spilled { bytes: freed, duration: began.elapsed() });
+        }
+        engine.step(machine::Event::SpillEnded { dry: freed < bytes, failure });
+    }
+}

@@ -1,0 +1,83 @@
+//! The code that a stage's tasks run.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Erase, Result, Task};
+
+/// What each task of a stage does: data, which can be serialized, and code that reads it.
+///
+/// A task has its thread to itself, so a kernel may block. One that runs long calls
+/// [`Task::yield_now`] every few milliseconds. A task may be run again, after an error or after
+/// being refused memory; only the outputs of the attempt that succeeds are kept.
+pub trait Kernel: Serialize + DeserializeOwned + Send + Sync + 'static {
+    /// Runs one task.
+    fn run(&self, task: &mut Task) -> impl Future<Output = Result<()>>;
+
+    /// What one task needs, if that differs from task to task. The supervisor calls this while it
+    /// decides, so it must be quick, and must not panic.
+    fn demand(&self, _task: u32) -> Option<Demand> {
+        None
+    }
+
+    /// A name for one task, if there is a better one than its number.
+    fn describe(&self, _task: u32) -> Option<String> {
+        None
+    }
+}
+
+/// What a task needs of the supervisor.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Demand {
+    /// Its working set and one output buffer, not counting its inputs.
+    pub bytes: u64,
+    /// Identifies code it calls that allocates without leases. The task gets a provisional lease
+    /// for that, until a call of the same code has been measured.
+    pub unmetered: Option<u64>,
+    /// How many times it is run again after an error.
+    pub retries: u8,
+    /// Whether it must not be run again for lack of memory. Without retries, it then gets its inputs
+    /// to keep, and the last reader of a value can take it without a copy.
+    pub once: bool,
+}
+
+pub(crate) trait DynKernel: Send + Sync {
+    fn run<'a>(&'a self, task: &'a mut Task) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
+    fn demand(&self, task: u32) -> Option<Demand>;
+    fn describe(&self, task: u32) -> Option<String>;
+}
+
+impl<K: Kernel> DynKernel for K {
+    fn run<'a>(&'a self, task: &'a mut Task) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>> {
+        Box::pin(Kernel::run(self, task))
+    }
+
+    fn demand(&self, task: u32) -> Option<Demand> {
+        Kernel::demand(self, task)
+    }
+
+    fn describe(&self, task: u32) -> Option<String> {
+        Kernel::describe(self, task)
+    }
+}
+
+impl<K: Kernel> Erase<K> for dyn DynKernel {
+    fn erase(kernel: Arc<K>) -> Arc<Self> {
+        kernel
+    }
+}
+
+/// Sends the chunks of each input to the port of the same number, without reading them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Forward;
+
+impl Kernel for Forward {
+    async fn run(&self, task: &mut Task) -> Result<()> {
+        for port in 0..task.ports() {
+            task.input(port as usize).iter().for_each(|chunk| task.forward(port, chunk.clone()));
+        }
+        Ok(())
+    }
+}

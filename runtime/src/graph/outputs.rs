@@ -1,0 +1,81 @@
+//! The chunks of finished stages.
+
+use std::sync::Arc;
+
+use tidemill_spill::{Account, ChunkRef, Pinned};
+
+use crate::Result;
+
+/// All the chunks that a stage sent to one port, by task and then in the order they were sent.
+/// Clones share one list.
+#[derive(Debug, Clone)]
+pub struct Outputs(Arc<List>);
+
+#[derive(Debug, Clone)]
+struct List {
+    tasks: u32,
+    chunks: Vec<ChunkRef>,
+    /// The task that sent each chunk.
+    senders: Vec<u32>,
+}
+
+impl Outputs {
+    /// The outputs of `tasks` tasks, from each chunk and the task that sent it.
+    pub fn new(tasks: u32, mut sent: Vec<(u32, ChunkRef)>) -> Self {
+        sent.sort_by_key(|&(task, _)| task);
+        let (senders, chunks) = sent.into_iter().unzip();
+        Self(Arc::new(List { tasks, chunks, senders }))
+    }
+
+    /// How many tasks the stage had.
+    pub fn tasks(&self) -> u32 {
+        self.0.tasks
+    }
+
+    /// Every chunk.
+    pub fn chunks(&self) -> &[ChunkRef] {
+        &self.0.chunks
+    }
+
+    /// The chunks that one task sent.
+    pub fn of_task(&self, task: u32) -> &[ChunkRef] {
+        let before = |task: u32| self.0.senders.partition_point(|&sender| sender < task);
+        &self.0.chunks[before(task)..before(task + 1)]
+    }
+
+    /// Every chunk. If this is the list's last clone, it keeps no handle on them.
+    pub fn into_chunks(self) -> Vec<ChunkRef> {
+        Arc::unwrap_or_clone(self.0).chunks
+    }
+}
+
+/// Names one of a graph's results.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct OutputId(pub(crate) usize);
+
+/// What a finished job leaves: the [`Outputs`] of each port that its graph kept.
+#[derive(Debug, Clone)]
+pub struct Results {
+    pub(crate) outputs: Vec<Outputs>,
+    pub(crate) account: Account,
+}
+
+impl Results {
+    /// One result.
+    pub fn get(&self, output: OutputId) -> &Outputs {
+        &self.outputs[output.0]
+    }
+
+    /// Takes one result out, and leaves an empty one.
+    pub fn take(&mut self, output: OutputId) -> Outputs {
+        std::mem::replace(&mut self.outputs[output.0], Outputs::new(0, Vec::new()))
+    }
+
+    /// Pins a chunk for reading outside any task.
+    ///
+    /// # Errors
+    /// If it was spilled and cannot be read back.
+    pub fn pin(&self, chunk: &ChunkRef) -> Result<Pinned> {
+        chunk.pin(|bytes| Ok(self.account.charge("result", bytes)))
+    }
+}

@@ -1,0 +1,465 @@
+//! One job's data flow: which tasks are done, and which chunks are held for which readers.
+
+use std::collections::{BinaryHeap, VecDeque};
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use tidemill_spill::{Account, ChunkRef, Lease, Need};
+
+use super::pressure::too_large;
+use super::protocol::{Delivery, Garbage, Role, Sent};
+use super::walk::{Frame, Ready, TaskId, Waiting};
+use crate::graph::{Edges, Given};
+use crate::{Error, Graph, Intake, Outputs, Port, Result, StageId, Wiring};
+
+/// Dropping smaller chunks frees too little to be worth a second run.
+const REPLAY_BYTES_MIN: u64 = 64 << 10;
+/// About what it costs to write a byte to the page cache and map it again.
+const SPILL_NS_PER_BYTE: u64 = 1;
+
+pub(crate) struct Flow {
+    pub(super) stages: Vec<StageFlow>,
+    kept: Vec<Port>,
+    pub(super) stack: Vec<Frame>,
+    pub(super) ready: BinaryHeap<Ready>,
+    pub(super) waiting: HashMap<TaskId, Waiting>,
+    pub(super) next_order: u64,
+    /// Finished tasks that are cheaper to run again than their chunks are to spill, oldest first.
+    cheap: VecDeque<TaskId>,
+    /// Tasks that are being run again, with the readers that wait for them.
+    replays: HashMap<TaskId, Vec<Ready>>,
+    pub tasks_total: u64,
+    pub tasks_done: u64,
+    leases: SmallVec<[Lease; 1]>,
+}
+
+pub(super) struct StageFlow {
+    pub role: Arc<Role>,
+    pub inputs: SmallVec<[Input; 1]>,
+    /// The stages that read this one task by task, and by which of their inputs.
+    pub readers: SmallVec<[(u32, usize); 1]>,
+    ports: SmallVec<[PortFlow; 1]>,
+    /// The stage that gets the results of the graph that this one continues with.
+    continues: Option<u32>,
+    /// Tasks that have not finished.
+    pub remaining: u32,
+    /// Whether the walk has been sent through all of its tasks.
+    pub swept: bool,
+    pub walked: FixedBitSet,
+    pub entered: FixedBitSet,
+    pub done: FixedBitSet,
+}
+
+pub(super) struct Input {
+    pub stage: u32,
+    port: usize,
+    /// `None` for a gate: an input that takes a whole stage.
+    pub edges: Option<Edges>,
+}
+
+#[derive(Default)]
+struct PortFlow {
+    /// Chunks that wait for readers who take them task by task.
+    slots: HashMap<u32, Slot>,
+    /// How many gates and results take the port whole, and have not finished with it.
+    takers: u32,
+    gathering: Vec<(u32, ChunkRef)>,
+    whole: Option<Outputs>,
+}
+
+struct Slot {
+    /// `None` if they were dropped, to be made again.
+    chunks: Option<SmallVec<[ChunkRef; 1]>>,
+    readers: u32,
+}
+
+impl Flow {
+    /// Prepares a graph all of whose given stages have their chunks, and leases its memory.
+    ///
+    /// Fails if some task is sure not to fit in the budget.
+    pub fn prepare(graph: Graph, account: &Account) -> Result<Box<Self>> {
+        let (capacity, footprint) = (account.budget().capacity(), graph.footprint());
+        let largest =
+            graph.stages().filter(|stage| stage.tasks > 0).max_by_key(|s| s.projected_bytes());
+        if let Some(stage) = largest.filter(|stage| stage.projected_bytes() > capacity) {
+            let what =
+                format!("{}`{}`", if stage.tasks > 1 { "each task of " } else { "" }, stage.name);
+            return Err(too_large(&what, stage.projected_bytes(), capacity));
+        }
+        if footprint > capacity {
+            return Err(too_large("the graph itself", footprint, capacity));
+        }
+        let lease = account.charge("graph", footprint);
+        let mut flow = Self::new(graph);
+        flow.leases.push(lease);
+        Ok(flow)
+    }
+
+    fn new(graph: Graph) -> Box<Self> {
+        let (ends, needed) = (graph.ends(), graph.needed());
+        let mut stages: Vec<StageFlow> = Vec::with_capacity(graph.nodes.len());
+        let mut given = Vec::new();
+        for ((id, node), needed) in (0..).zip(graph.nodes).zip(needed) {
+            let stage = node.stage;
+            let mut done = FixedBitSet::with_capacity(stage.tasks as usize);
+            match (node.given, needed) {
+                (Some(Given::Now(outputs)), _) => {
+                    done.insert_range(..);
+                    given.push((id, outputs));
+                }
+                (Some(Given::Later(..)), _) => unreachable!("awaited jobs have finished"),
+                (None, Some(needed)) => done.extend(needed.zeroes()),
+                (None, None) => {}
+            }
+            let ports = stage.inputs.iter().map(|(port, _)| port);
+            let inputs = ports.zip(node.edges).map(|(port, edges)| Input {
+                stage: port.stage.0,
+                port: port.index as usize,
+                edges,
+            });
+            stages.push(StageFlow {
+                inputs: inputs.collect(),
+                readers: SmallVec::new(),
+                ports: (0..stage.ports).map(|_| PortFlow::default()).collect(),
+                continues: stage.continues.map(|stage| stage.0),
+                remaining: done.count_zeroes(..) as u32,
+                swept: false,
+                walked: done.clone(),
+                entered: done.clone(),
+                done,
+                role: Arc::new(Role { id: StageId(id), stage, inputs: 0, needs: SmallVec::new() }),
+            });
+        }
+        let mut flow = Box::new(Self {
+            tasks_total: stages.iter().map(|stage| u64::from(stage.remaining)).sum(),
+            stages,
+            kept: graph.kept,
+            stack: Vec::new(),
+            ready: BinaryHeap::new(),
+            waiting: HashMap::default(),
+            next_order: 0,
+            cheap: VecDeque::new(),
+            replays: HashMap::default(),
+            tasks_done: 0,
+            leases: SmallVec::new(),
+        });
+        flow.connect();
+        for (stage, outputs) in given {
+            flow.give(stage, outputs);
+        }
+        for stage in flow.stages.iter_mut().filter(|stage| stage.remaining == 0) {
+            stage.close_ports();
+        }
+        flow.start_walk(&ends);
+        flow
+    }
+
+    /// Tells each stage who reads it.
+    fn connect(&mut self) {
+        for reader in 0..self.stages.len() {
+            for at in 0..self.stages[reader].inputs.len() {
+                let Input { stage, port, ref edges } = self.stages[reader].inputs[at];
+                if edges.is_some() {
+                    self.stages[stage as usize].readers.push((reader as u32, at));
+                } else if self.stages[reader].remaining > 0 {
+                    self.stages[stage as usize].ports[port].takers += 1;
+                }
+            }
+        }
+        for port in &self.kept {
+            self.stages[port.stage.index()].ports[port.index as usize].takers += 1;
+        }
+        for (id, stage) in (0..).zip(&mut self.stages) {
+            stage.cast(id);
+        }
+    }
+
+    fn give(&mut self, stage: u32, outputs: Outputs) {
+        if !self.stages[stage as usize].readers.is_empty() {
+            for task in 0..outputs.tasks() {
+                let sent = outputs.of_task(task).iter().map(|chunk| (0, chunk.clone())).collect();
+                self.hold(TaskId { stage, task }, &sent);
+            }
+        }
+        let port = &mut self.stages[stage as usize].ports[0];
+        port.whole = (port.takers > 0).then_some(outputs);
+    }
+
+    pub fn stage_count(&self) -> usize {
+        self.stages.len()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.tasks_done == self.tasks_total
+    }
+
+    pub fn role(&self, stage: u32) -> &Arc<Role> {
+        &self.stages[stage as usize].role
+    }
+
+    /// The results of a flow that has finished.
+    pub fn results(&self) -> Vec<Outputs> {
+        let whole = |port: &Port| self.whole(port.stage.0, port.index as usize).clone();
+        self.kept.iter().map(whole).collect()
+    }
+
+    fn whole(&self, stage: u32, port: usize) -> &Outputs {
+        self.stages[stage as usize].ports[port].whole.as_ref().expect("the stage has finished")
+    }
+
+    /// The slots that a task reads, each with its input's number and its producer.
+    fn slots(&self, id: TaskId) -> impl Iterator<Item = (usize, TaskId, &Slot)> {
+        let inputs = self.stages[id.stage as usize].inputs.iter().enumerate();
+        inputs.filter_map(|(at, input)| Some((at, input, input.edges.as_ref()?))).flat_map(
+            move |(at, input, edges)| {
+                let slots = &self.stages[input.stage as usize].ports[input.port].slots;
+                edges.producers.of(id.task).filter_map(move |task| {
+                    Some((at, TaskId { stage: input.stage, task }, slots.get(&task)?))
+                })
+            },
+        )
+    }
+
+    /// The memory that a task's inputs would add, or `None` if one has to be made again first.
+    pub fn load_bytes(&self, id: TaskId) -> Option<u64> {
+        let (mut sum, mut max) = (0, 0);
+        for (_, _, slot) in self.slots(id) {
+            for bytes in slot.chunks.as_ref()?.iter().map(ChunkRef::load_bytes) {
+                (sum, max) = (sum + bytes, max.max(bytes));
+            }
+        }
+        Some(match self.role(id.stage).stage.intake {
+            Intake::Together => sum,
+            Intake::InTurn => max,
+            Intake::Handles => 0,
+        })
+    }
+
+    pub fn deliveries(&self, id: TaskId) -> SmallVec<[Delivery; 2]> {
+        let mut deliveries = SmallVec::new();
+        for (input, _, slot) in self.slots(id) {
+            let chunks = slot.chunks.iter().flatten().cloned();
+            deliveries.extend(chunks.map(|chunk| Delivery::One { input, chunk }));
+        }
+        for (input, gate) in self.stages[id.stage as usize].inputs.iter().enumerate() {
+            if gate.edges.is_none() {
+                let outputs = self.whole(gate.stage, gate.port).clone();
+                deliveries.push(Delivery::All { input, outputs });
+            }
+        }
+        deliveries
+    }
+
+    /// Counts a task out of the slots it reads, and empties those that it was the last reader of.
+    pub fn release_inputs(&mut self, id: TaskId, garbage: &mut Garbage) {
+        let inputs = std::mem::take(&mut self.stages[id.stage as usize].inputs);
+        for input in &inputs {
+            let slots = &mut self.stages[input.stage as usize].ports[input.port].slots;
+            for task in input.edges.iter().flat_map(|edges| edges.producers.of(id.task)) {
+                if let std::collections::hash_map::Entry::Occupied(mut slot) = slots.entry(task) {
+                    slot.get_mut().readers -= 1;
+                    if slot.get().readers == 0 {
+                        garbage.chunks.extend(slot.remove().chunks.into_iter().flatten());
+                    }
+                }
+            }
+        }
+        self.stages[id.stage as usize].inputs = inputs;
+    }
+
+    /// Keeps a task's chunks for those that read them task by task.
+    fn hold(&mut self, id: TaskId, sent: &Sent) {
+        for (port, chunk) in sent {
+            let port = *port as usize;
+            let slots = &mut self.stages[id.stage as usize].ports[port].slots;
+            if let Some(slot) = slots.get_mut(&id.task) {
+                slot.chunks.get_or_insert_default().push(chunk.clone());
+                continue;
+            }
+            let mut readers = 0;
+            for &(reader, at) in &self.stages[id.stage as usize].readers {
+                let reader = &self.stages[reader as usize];
+                let input = &reader.inputs[at];
+                if let Some(edges) = input.edges.as_ref().filter(|_| input.port == port) {
+                    let consumers = edges.consumers.of(id.task);
+                    readers += consumers.filter(|&task| !reader.done[task as usize]).count() as u32;
+                }
+            }
+            if readers > 0 {
+                let slot = Slot { chunks: Some(smallvec::smallvec![chunk.clone()]), readers };
+                self.stages[id.stage as usize].ports[port].slots.insert(id.task, slot);
+            }
+        }
+    }
+
+    /// Takes the outputs of an attempt that succeeded, after `busy_ns` of work.
+    pub fn commit(&mut self, run: &Ready, sent: Sent, busy_ns: u64, garbage: &mut Garbage) {
+        let id = run.id;
+        if run.replay {
+            return self.commit_replay(id, sent, garbage);
+        }
+        self.hold(id, &sent);
+        let stage = &mut self.stages[id.stage as usize];
+        let bytes: u64 = sent.iter().map(|(_, chunk)| chunk.bytes()).sum();
+        if bytes >= REPLAY_BYTES_MIN.max(busy_ns / SPILL_NS_PER_BYTE) && stage.can_replay() {
+            while self.cheap.front().is_some_and(|&old| !self.holds(old)) {
+                self.cheap.pop_front();
+            }
+            self.cheap.push_back(id);
+        }
+
+        let stage = &mut self.stages[id.stage as usize];
+        for (port, chunk) in sent {
+            let port = &mut stage.ports[port as usize];
+            if port.takers > 0 {
+                port.gathering.push((id.task, chunk));
+            } else if !port.slots.contains_key(&id.task) {
+                garbage.chunks.push(chunk);
+            }
+        }
+        stage.done.insert(id.task as usize);
+        stage.remaining -= 1;
+        self.tasks_done += 1;
+        if stage.remaining == 0 {
+            stage.close_ports();
+            self.release_gates(id.stage, garbage);
+        }
+        self.wake_readers(run);
+    }
+
+    fn release_gates(&mut self, stage: u32, garbage: &mut Garbage) {
+        for at in 0..self.stages[stage as usize].inputs.len() {
+            if let Input { stage, port, edges: None } = self.stages[stage as usize].inputs[at] {
+                let port = &mut self.stages[stage as usize].ports[port];
+                port.takers -= 1;
+                garbage.lists.extend(port.whole.take_if(|_| port.takers == 0));
+            }
+        }
+    }
+
+    fn holds(&self, id: TaskId) -> bool {
+        self.stages[id.stage as usize].ports.iter().any(|port| port.slots.contains_key(&id.task))
+    }
+
+    /// Drops about `bytes` of resident chunks that are cheap to make again, each at most once.
+    pub fn drop_cheap(&mut self, bytes: u64, garbage: &mut Garbage) {
+        let mut dropped = 0;
+        while dropped < bytes
+            && let Some(id) = self.cheap.pop_front()
+        {
+            for port in &mut self.stages[id.stage as usize].ports {
+                let Some(slot) = port.slots.get_mut(&id.task) else { continue };
+                let chunks = slot.chunks.take_if(|chunks| chunks.iter().all(ChunkRef::is_resident));
+                for chunk in chunks.into_iter().flatten() {
+                    dropped += chunk.bytes();
+                    garbage.chunks.push(chunk);
+                }
+            }
+        }
+    }
+
+    /// Sets `reader` aside until the first of its dropped inputs has been made again.
+    pub fn replay_for(&mut self, reader: Ready) {
+        let dropped = self.slots(reader.id).find(|(_, _, slot)| slot.chunks.is_none());
+        let (_, id, _) = dropped.expect("an input was dropped");
+        let readers = self.replays.entry(id).or_insert_with(|| {
+            self.ready.push(Ready { replay: true, ..Ready::new(id, reader.order) });
+            Vec::new()
+        });
+        readers.push(reader);
+    }
+
+    fn commit_replay(&mut self, id: TaskId, sent: Sent, garbage: &mut Garbage) {
+        for (at, port) in (0..).zip(&mut self.stages[id.stage as usize].ports) {
+            if let Some(Slot { chunks: chunks @ None, .. }) = port.slots.get_mut(&id.task) {
+                let again = sent.iter().filter(|(port, _)| *port == at);
+                *chunks = Some(again.map(|(_, chunk)| chunk.clone()).collect());
+            }
+        }
+        garbage.chunks.extend(sent.into_iter().map(|(_, chunk)| chunk));
+        self.ready.extend(self.replays.remove(&id).unwrap_or_default());
+    }
+
+    /// Checks that `more` is what the stage `planner` has to continue with, if anything.
+    pub fn check_continuation(&self, planner: u32, more: Option<&Flow>) -> Result<()> {
+        let (stand_in, more) = match (self.stages[planner as usize].continues, more) {
+            (None, None) => return Ok(()),
+            (Some(stand_in), Some(more)) => (&self.role(stand_in).stage, more),
+            (Some(_), None) => return Err(Error::invalid("it did not continue with a graph")),
+            (None, Some(_)) => return Err(Error::invalid("it is not a continuation")),
+        };
+        let fits = |port: &Port| more.role(port.stage.0).stage.tasks == stand_in.tasks;
+        if more.kept.len() == stand_in.ports as usize && more.kept.iter().all(fits) {
+            return Ok(());
+        }
+        Err(Error::invalid(format_args!(
+            "its graph must keep {} results of {} tasks each",
+            stand_in.ports, stand_in.tasks
+        )))
+    }
+
+    /// Appends the stages of `more`, and feeds its results to the stand-in of `planner`.
+    pub fn splice(&mut self, planner: u32, mut more: Flow) {
+        let offset = self.stages.len() as u32;
+        let stand_in = self.stages[planner as usize].continues.expect("checked") as usize;
+        self.tasks_total += more.tasks_total;
+        self.leases.append(&mut more.leases);
+        self.stack.splice(..0, more.stack.into_iter().map(|frame| frame.shifted(offset)));
+        for mut stage in more.stages {
+            stage.inputs.iter_mut().for_each(|input| input.stage += offset);
+            stage.readers.iter_mut().for_each(|(reader, _)| *reader += offset);
+            stage.continues = stage.continues.map(|stage| stage + offset);
+            self.stages.push(stage);
+        }
+
+        let tasks = self.role(stand_in as u32).stage.tasks;
+        let edges = Edges::resolve(&Wiring::SAME, tasks, tasks).expect("equal sizes");
+        for (at, kept) in more.kept.into_iter().enumerate() {
+            let (stage, port) = (kept.stage.0 + offset, kept.index as usize);
+            self.stages[stand_in].inputs.insert(at, Input { stage, port, edges: edges.clone() });
+            let unread = self.stages[stand_in].done.clone();
+            let producer = &mut self.stages[stage as usize];
+            producer.readers.push((stand_in as u32, at));
+            let port = &mut producer.ports[port];
+            port.takers -= 1;
+            // A stage that was given has its chunks already.
+            for (task, whole) in
+                port.whole.iter().flat_map(|w| unread.zeroes().map(move |t| (t, w)))
+            {
+                let chunks = Some(whole.of_task(task as u32).into());
+                port.slots.entry(task as u32).or_insert(Slot { chunks, readers: 0 }).readers += 1;
+            }
+            port.whole.take_if(|_| port.takers == 0);
+        }
+        for id in (offset..self.stages.len() as u32).chain([stand_in as u32]) {
+            self.stages[id as usize].cast(id);
+        }
+    }
+}
+
+impl StageFlow {
+    /// Works out the stage's role from who reads it.
+    fn cast(&mut self, id: u32) {
+        let need = |port: &PortFlow| if port.takers > 0 { Need::Later } else { Need::Soon };
+        let needs = self.ports.iter().map(need).collect();
+        let (id, inputs) = (StageId(id), self.inputs.len());
+        let role = Arc::get_mut(&mut self.role).expect("no task of the stage has started");
+        (role.id, role.inputs, role.needs) = (id, inputs, needs);
+    }
+
+    fn close_ports(&mut self) {
+        let tasks = self.role.stage.tasks;
+        for port in self.ports.iter_mut().filter(|port| port.takers > 0) {
+            port.whole
+                .get_or_insert_with(|| Outputs::new(tasks, std::mem::take(&mut port.gathering)));
+        }
+    }
+
+    fn can_replay(&self) -> bool {
+        self.role.stage.replayable
+            && self.inputs.is_empty()
+            && self.ports.iter().all(|port| port.takers == 0)
+    }
+}

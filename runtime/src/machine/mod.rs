@@ -1,0 +1,341 @@
+//! The supervisor's decisions, as a state machine: events in, instructions out.
+//!
+//! Nothing in here does I/O, reads a clock, waits or drops a chunk. Time and the state of the budget
+//! arrive with each event. This file follows jobs and tasks through their lives; [`admit`] decides
+//! what runs next, and [`pressure`] what to do when it does not fit.
+
+mod admit;
+mod flow;
+mod pressure;
+mod protocol;
+#[cfg(test)]
+mod simulator;
+mod walk;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
+
+pub(crate) use flow::Flow;
+use foldhash::HashMap;
+use pressure::Pressure;
+pub(crate) use pressure::too_large;
+pub(crate) use protocol::*;
+use slab::Slab;
+use walk::Ready;
+
+use crate::{Demand, Error, JobId};
+
+/// A job ranks this much better until it has had this much work, so that a small one passes others.
+const HEAD_START_NS: u64 = 10_000_000;
+/// Jobs whose service differs by less than this are in the order they came.
+const QUANTUM_NS: u64 = 4_000_000;
+
+pub(crate) struct Machine {
+    threads: usize,
+    /// Permits that no task holds. Tasks that are stopping may overdraw it.
+    permits: isize,
+    /// With a fixed seed, so that the same events give the same instructions.
+    jobs: std::collections::HashMap<JobId, JobState, foldhash::fast::FixedState>,
+    /// Jobs that may have a task to run, best claim first.
+    queue: BTreeSet<Rank>,
+    /// Jobs that run on their callers' threads.
+    on_callers: Vec<JobId>,
+    running: Slab<Running>,
+    /// How many of those wait for another job, and so will not free memory by themselves.
+    blocked_on_jobs: usize,
+    /// Tasks that want a permit back: those that were blocked, then those that gave way.
+    resuming: BTreeSet<(Option<Rank>, Ticket)>,
+    growing: VecDeque<(Ticket, u64)>,
+    pressure: Pressure,
+    /// The most that each piece of unmetered code was measured to take.
+    appetites: HashMap<u64, u64>,
+    /// The service that a job would have had by now under perfectly fair sharing.
+    fair_ns: u64,
+    reading: Reading,
+    garbage: Garbage,
+    pub counts: Counts,
+}
+
+/// Totals since the machine was made.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Counts {
+    pub tasks_done: u64,
+    pub retries: u64,
+    pub replays: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    priority: Reverse<i32>,
+    depth: Reverse<u32>,
+    quanta: u64,
+    job: JobId,
+}
+
+struct JobState {
+    flow: Box<Flow>,
+    standing: Standing,
+    /// The fair clock when it came.
+    joined_ns: u64,
+    worked_ns: u64,
+    queued: Option<Rank>,
+    running: u32,
+    /// How many of the running tasks read chunks, and so may release some.
+    consuming: u32,
+    failure: Option<Error>,
+}
+
+struct Running {
+    job: JobId,
+    run: Ready,
+    demand: Demand,
+    /// All that it was admitted with.
+    bytes: u64,
+    /// It was given all the memory there was to give.
+    alone: bool,
+    consumes: bool,
+    owns_inputs: bool,
+    on_caller: bool,
+    state: Activity,
+    since_ns: u64,
+    busy_ns: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Activity {
+    Working,
+    Blocked { on_job: bool },
+    Resuming,
+}
+
+impl JobState {
+    fn rank(&self, job: JobId) -> Rank {
+        let Standing { priority, depth, .. } = self.standing;
+        let settled_ns = if self.worked_ns > HEAD_START_NS { HEAD_START_NS } else { 0 };
+        let quanta = (self.joined_ns + self.worked_ns + settled_ns) / QUANTUM_NS;
+        Rank { priority: Reverse(priority), depth: Reverse(depth), quanta, job }
+    }
+}
+
+impl Machine {
+    pub fn new(threads: usize) -> Self {
+        Self {
+            threads,
+            permits: threads as isize,
+            jobs: Default::default(),
+            queue: BTreeSet::new(),
+            on_callers: Vec::new(),
+            running: Slab::new(),
+            blocked_on_jobs: 0,
+            resuming: BTreeSet::new(),
+            growing: VecDeque::new(),
+            pressure: Pressure::default(),
+            appetites: HashMap::default(),
+            fair_ns: 0,
+            reading: Reading { now_ns: 0, capacity: 0, free: 0 },
+            garbage: Garbage::default(),
+            counts: Counts::default(),
+        }
+    }
+
+    pub fn step(&mut self, reading: Reading, event: Event, out: &mut Vec<Instruction>) {
+        self.reading = reading;
+        match event {
+            Event::Submitted { job, flow, standing } => self.submit(job, flow, standing, out),
+            Event::Cancelled { job, cause } => self.fail(job, cause, out),
+            Event::Finished { ticket, outcome, touched } => {
+                self.finish(ticket, outcome, touched, out);
+            }
+            Event::Grow { ticket, bytes } => {
+                self.pressure.may_have_victims();
+                self.growing.push_back((ticket, bytes));
+            }
+            Event::Yielded { ticket } => self.suspend(ticket, Activity::Resuming, out),
+            Event::Blocked { ticket, on_job } => {
+                self.suspend(ticket, Activity::Blocked { on_job }, out);
+            }
+            Event::Unblocked { ticket } => self.suspend(ticket, Activity::Resuming, out),
+            Event::Released => self.pressure.released(),
+            Event::Freed => {}
+            Event::SpillEnded { dry, failure } => self.pressure.spill_ended(dry, failure),
+            Event::Tick => self.pressure.tick(),
+        }
+        self.release_garbage(out);
+        self.admit(out);
+    }
+
+    /// How many of a job's tasks are done, and how many it has.
+    pub fn progress(&self, job: JobId) -> Option<(u64, u64)> {
+        self.jobs.get(&job).map(|state| (state.flow.tasks_done, state.flow.tasks_total))
+    }
+
+    /// How many tasks are left in all jobs.
+    pub fn tasks_left(&self) -> u64 {
+        self.jobs.values().map(|state| state.flow.tasks_total - state.flow.tasks_done).sum()
+    }
+
+    fn submit(
+        &mut self,
+        job: JobId,
+        flow: Box<Flow>,
+        standing: Standing,
+        out: &mut Vec<Instruction>,
+    ) {
+        if self.jobs.is_empty() {
+            self.pressure.relax();
+        }
+        self.pressure.may_have_victims();
+        let state = JobState {
+            flow,
+            standing,
+            joined_ns: self.fair_ns, worked_ns: 0,
+            queued: None,
+            running: 0,
+            consuming: 0,
+            failure: None,
+        };
+        self.jobs.insert(job, state);
+        self.on_callers.extend(standing.on_caller.then_some(job));
+        self.review(job, out);
+    }
+
+    /// Ends a job that has nothing left to do, or else gives it its place in the queue.
+    fn review(&mut self, job: JobId, out: &mut Vec<Instruction>) {
+        let state = self.jobs.get_mut(&job).expect("the job is known");
+        let over = state.failure.is_some() || state.flow.is_finished();
+        let rank = (!over && !state.standing.on_caller).then(|| state.rank(job));
+        if rank != state.queued {
+            state.queued.inspect(|old| _ = self.queue.remove(old));
+            self.queue.extend(rank);
+            state.queued = rank;
+        }
+        if over && state.running == 0 {
+            let JobState { flow, failure, .. } = self.jobs.remove(&job).expect("just seen");
+            self.on_callers.retain(|&other| other != job);
+            self.pressure.expect_release();
+            out.push(Instruction::Ended { job, flow, failure });
+        }
+    }
+
+    fn fail(&mut self, job: JobId, cause: Error, out: &mut Vec<Instruction>) {
+        let Some(state) = self.jobs.get_mut(&job).filter(|state| state.failure.is_none()) else {
+            return;
+        };
+        state.failure = Some(cause);
+        out.push(Instruction::Abort(job));
+        let stopping = self.resuming.extract_if(.., |&(_, ticket)| self.running[ticket].job == job);
+        for (_, ticket) in stopping.collect::<Vec<_>>() {
+            self.resume(ticket, out);
+        }
+        self.review(job, out);
+    }
+
+    /// Takes a task out of its present activity, and charges its job for the time it worked.
+    fn pause(&mut self, ticket: Ticket) {
+        let running = &mut self.running[ticket];
+        match running.state {
+            Activity::Working => {
+                let worked_ns = self.reading.now_ns.saturating_sub(running.since_ns);
+                running.busy_ns += worked_ns;
+                if !running.on_caller {
+                    self.permits += 1;
+                    self.fair_ns += worked_ns / self.jobs.len() as u64;
+                    self.jobs.get_mut(&running.job).expect("it has a task").worked_ns += worked_ns;
+                }
+            }
+            Activity::Blocked { on_job } => self.blocked_on_jobs -= usize::from(on_job),
+            Activity::Resuming => unreachable!("a task that waits for a permit says nothing"),
+        }
+    }
+
+    fn suspend(&mut self, ticket: Ticket, next: Activity, out: &mut Vec<Instruction>) {
+        self.pause(ticket);
+        let running = &mut self.running[ticket];
+        let (job, gave_way) = (running.job, running.state == Activity::Working);
+        running.state = next;
+        let state = &self.jobs[&job];
+        match next {
+            Activity::Blocked { on_job } => self.blocked_on_jobs += usize::from(on_job),
+            _ if running.on_caller || state.failure.is_some() => self.resume(ticket, out),
+            _ => _ = self.resuming.insert((gave_way.then(|| state.rank(job)), ticket)),
+        }
+        self.review(job, out);
+    }
+
+    fn resume(&mut self, ticket: Ticket, out: &mut Vec<Instruction>) {
+        let running = &mut self.running[ticket];
+        (running.state, running.since_ns) = (Activity::Working, self.reading.now_ns);
+        self.permits -= isize::from(!running.on_caller);
+        out.push(Instruction::Reply(ticket, Reply::Resume));
+    }
+
+    fn finish(
+        &mut self,
+        ticket: Ticket,
+        outcome: Outcome,
+        touched: u64,
+        out: &mut Vec<Instruction>,
+    ) {
+        self.pause(ticket);
+        self.pressure.may_have_victims();
+        let running = self.running.remove(ticket);
+        let state = self.jobs.get_mut(&running.job).expect("it has a task");
+        state.running -= 1;
+        state.consuming -= u32::from(running.consumes);
+        // A call that failed may have stopped before it allocated anything.
+        if let (Some(code), Outcome::Done { .. }) = (running.demand.unmetered, &outcome) {
+            let appetite = self.appetites.entry(code).or_default();
+            *appetite = touched.max(*appetite);
+        }
+        match self.conclude(&running, outcome) {
+            Ok(()) => self.review(running.job, out),
+            Err(_) if self.jobs[&running.job].failure.is_some() => self.review(running.job, out),
+            Err(cause) => self.fail(running.job, cause, out),
+        }
+    }
+
+    /// Keeps an attempt's outputs, or queues another attempt, or says why the job must fail.
+    fn conclude(&mut self, running: &Running, outcome: Outcome) -> Result<(), Error> {
+        let flow = &mut self.jobs.get_mut(&running.job).expect("it has a task").flow;
+        let (run, id) = (running.run, running.run.id);
+        let name = |flow: &Flow| flow.role(id.stage).stage.describe(id.task);
+        let again = match outcome {
+            Outcome::Done { sent, continuation } => {
+                if let Err(cause) = flow.check_continuation(id.stage, continuation.as_deref()) {
+                    self.garbage.chunks.extend(sent.into_iter().map(|(_, chunk)| chunk));
+                    self.garbage.flows.extend(continuation.map(|flow| *flow));
+                    return Err(cause.context(format_args!("{} failed", name(flow))));
+                }
+                if let Some(more) = continuation {
+                    flow.splice(id.stage, *more);
+                }
+                if !running.owns_inputs {
+                    flow.release_inputs(id, &mut self.garbage);
+                }
+                flow.commit(&run, sent, running.busy_ns, &mut self.garbage);
+                self.counts.tasks_done += u64::from(!run.replay);
+                self.counts.replays += u64::from(run.replay);
+                return Ok(());
+            }
+            Outcome::Refused { bytes } => {
+                if running.demand.once || running.alone || bytes > self.reading.capacity {
+                    let offered = if running.alone { running.bytes } else { self.reading.capacity };
+                    return Err(too_large(&name(flow), bytes, offered));
+                }
+                Ready { bytes_min: bytes.max(run.bytes_min + 1), ..run }
+            }
+            Outcome::Failed(_) if run.failures < running.demand.retries => {
+                Ready { failures: run.failures + 1, ..run }
+            }
+            Outcome::Failed(cause) => {
+                return Err(cause.context(match run.failures {
+                    0 => format!("{} failed", name(flow)),
+                    n => format!("{} failed {} times", name(flow), u32::from(n) + 1),
+                }));
+            }
+        };
+        self.counts.retries += 1;
+        flow.ready.push(Ready { attempt: run.attempt.saturating_add(1), ..again });
+        Ok(())
+    }
+}

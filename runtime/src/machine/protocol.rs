@@ -1,0 +1,166 @@
+//! What the supervisor's machine is told, and what it answers.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tidemill_spill::{ChunkRef, Lease, Need};
+
+use super::Flow;
+use crate::{Error, JobId, Outputs, Stage, StageId};
+
+/// Names a task from its start to its end. A ticket is reused afterwards.
+pub(crate) type Ticket = usize;
+
+/// The world as it is when an event arrives.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Reading {
+    pub now_ns: u64,
+    pub capacity: u64,
+    pub free: i64,
+}
+
+/// How a job competes with others.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Standing {
+    pub priority: i32,
+    /// How many tasks' submissions deep it is. Deeper jobs go first, so that few parents wait.
+    pub depth: u32,
+    /// Whether it runs on its caller's thread, with a permit of its own.
+    pub on_caller: bool,
+}
+
+pub(crate) enum Event {
+    Submitted {
+        job: JobId,
+        flow: Box<Flow>,
+        standing: Standing,
+    },
+    Cancelled {
+        job: JobId,
+        cause: Error,
+    },
+    /// `touched` is what the task's unmetered code was measured to take.
+    Finished {
+        ticket: Ticket,
+        outcome: Outcome,
+        touched: u64,
+    },
+    /// Answered by [`Reply::Granted`] or [`Reply::Refused`].
+    Grow {
+        ticket: Ticket,
+        bytes: u64,
+    },
+    /// The task offers its permit to any job with a better claim. Answered by [`Reply::Resume`].
+    Yielded {
+        ticket: Ticket,
+    },
+    /// The task waits, for another job or for I/O, and gives up its permit.
+    Blocked {
+        ticket: Ticket,
+        on_job: bool,
+    },
+    /// Answered by [`Reply::Resume`].
+    Unblocked {
+        ticket: Ticket,
+    },
+    /// The chunks of a [`Instruction::Release`] that asked for a report have been dropped.
+    Released,
+    /// A spill under way has freed some memory.
+    Freed,
+    /// `dry` says that it ran out of chunks before it had freed enough.
+    SpillEnded {
+        dry: bool,
+        failure: Option<Error>,
+    },
+    /// Resident memory has just been measured.
+    Tick,
+}
+
+pub(crate) type Sent = SmallVec<[(u32, ChunkRef); 2]>;
+
+pub(crate) enum Outcome {
+    /// The chunks sent to each port, and the graph that a planner continues with.
+    Done {
+        sent: Sent,
+        continuation: Option<Box<Flow>>,
+    },
+    /// It could not grow to `bytes`.
+    Refused {
+        bytes: u64,
+    },
+    Failed(Error),
+}
+
+pub(crate) enum Instruction {
+    Start(Start),
+    Reply(Ticket, Reply),
+    /// Lease this much more for the task, and reply with the lease.
+    Grant {
+        ticket: Ticket,
+        job: JobId,
+        bytes: u64,
+    },
+    /// Spill at least `bytes` of chunks that are needed no sooner than `need`.
+    Spill {
+        bytes: u64,
+        need: Need,
+    },
+    /// Drop these, which may take time and run users' code.
+    Release {
+        garbage: Garbage,
+        report: bool,
+    },
+    /// Tell the job's running tasks to stop.
+    Abort(JobId),
+    /// No task of the job runs any more. Drop `flow` and announce the end, then report `Released`.
+    Ended {
+        job: JobId,
+        flow: Box<Flow>,
+        failure: Option<Error>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum Reply {
+    Resume,
+    Granted(Lease),
+    /// With the failure of the disk, if that is why.
+    Refused(Option<Error>),
+}
+
+/// Handles that the machine is done with.
+#[derive(Default)]
+pub(crate) struct Garbage {
+    pub chunks: SmallVec<[ChunkRef; 2]>,
+    pub lists: Vec<Outputs>,
+    pub flows: Vec<Flow>,
+}
+
+/// An attempt at a task, admitted with these bytes.
+pub(crate) struct Start {
+    pub ticket: Ticket,
+    pub job: JobId,
+    pub stage: Arc<Role>,
+    pub task: u32,
+    pub attempt: u8,
+    pub bytes: u64,
+    /// Set aside besides for its unmetered code, if it has any.
+    pub unmetered_bytes: Option<u64>,
+    /// No call of that code has been measured yet.
+    pub first_call: bool,
+    pub inputs: SmallVec<[Delivery; 2]>,
+}
+
+/// A stage in its job.
+pub(crate) struct Role {
+    pub id: StageId,
+    pub stage: Arc<Stage>,
+    pub inputs: usize,
+    /// When the chunks of each port will be read.
+    pub needs: SmallVec<[Need; 4]>,
+}
+
+pub(crate) enum Delivery {
+    One { input: usize, chunk: ChunkRef },
+    All { input: usize, outputs: Outputs },
+}

@@ -1,0 +1,364 @@
+//! Runs the machine against a seeded world: random graphs, and every order of events.
+//!
+//! Tasks and the spill thread are played here, one small step at a time. The budget and the store
+//! are the real ones, but a chunk only claims to be large.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use tidemill_spill::{Account, Budget, ChunkId, ChunkRef, Content, Lease, Need, Store, Value};
+
+use super::*;
+use crate::{ErrorKind, Forward, Graph, Intake, Link, Stage, StageId, Wiring};
+
+const MIB: u64 = 1 << 20;
+/// Graphs and chunk handles are charged without asking.
+const OVERDRAFT_MAX: u64 = MIB / 2;
+
+/// Something that the world may do next.
+enum Actor {
+    Task(Box<Playing>),
+    Spiller { victims: Vec<ChunkRef>, bytes: u64 },
+    Release(Option<Garbage>, Option<Box<Flow>>),
+}
+
+struct Playing {
+    start: Start,
+    lease: Lease,
+    blocked: bool,
+    /// What it will ask to grow to, if it was admitted with less.
+    hidden_need: u64,
+}
+
+struct World {
+    random: Rng,
+    machine: Machine,
+    budget: Budget,
+    store: Store,
+    now_ns: u64,
+    accounts: BTreeMap<JobId, Account>,
+    graphs: BTreeMap<JobId, Graph>,
+    actors: Vec<Actor>,
+    asking: BTreeMap<Ticket, Box<Playing>>,
+    /// Tasks whose outputs were committed.
+    done: BTreeSet<(JobId, u32, u32)>,
+    ended: BTreeMap<JobId, Option<ErrorKind>>,
+    /// Whether tasks fail, grow, block and are cancelled.
+    unruly: bool,
+    peak: u64,
+    starts: Vec<(JobId, u32, u32)>,
+}
+
+fn stage(tasks: u32, output_bytes: u64) -> Stage {
+    Stage::new("stage", tasks, Forward).memory(output_bytes)
+}
+
+fn random_graph(random: &mut Rng) -> Graph {
+    let mut graph = Graph::new();
+    for id in 0..random.u32(1..7) {
+        let earlier = (id > 0 && random.u8(..4) > 0).then(|| StageId(random.u32(..id)));
+        let read = earlier.map_or(0, |id| graph.stage(id).tasks);
+        let (tasks, wiring) = match random.u8(..3) {
+            0 if earlier.is_some() => (read, Wiring::SAME),
+            1 if earlier.is_some() => (read.div_ceil(3), Wiring::Row(Link::Groups(3))),
+            _ => (random.u32(..25), Wiring::All),
+        };
+        let mut next = stage(tasks, random.u64(..4 * MIB))
+            .replayable(random.bool())
+            .intake(if random.bool() { Intake::Together } else { Intake::InTurn });
+        next.demand.retries = 3;
+        next.inputs.extend(earlier.map(|id| (id.into(), wiring)));
+        if random.bool() {
+            let other = random.u32(..=id);
+            let lists = (0..tasks).map(|task| {
+                let among = if other == id { task } else { graph.stage(StageId(other)).tasks };
+                (0..random.u32(..3).min(among)).map(|_| random.u32(..among)).collect::<Vec<_>>()
+            });
+            next = next.input(StageId(other), Wiring::Row(Link::Lists(Arc::new(lists.collect()))));
+        }
+        let id = graph.add(next).unwrap();
+        if random.u8(..4) == 0 {
+            graph.keep(id);
+        }
+    }
+    graph
+}
+
+impl World {
+    fn new(seed: u64, threads: usize, capacity: u64) -> Self {
+        Self {
+            random: Rng::with_seed(seed),
+            machine: Machine::new(threads),
+            budget: Budget::new(capacity),
+            store: Store::new(None, None),
+            now_ns: 0,
+            accounts: BTreeMap::new(),
+            graphs: BTreeMap::new(),
+            actors: Vec::new(),
+            asking: BTreeMap::new(),
+            done: BTreeSet::new(),
+            ended: BTreeMap::new(),
+            unruly: false,
+            peak: 0,
+            starts: Vec::new(),
+        }
+    }
+
+    fn submit(&mut self, graph: Graph, standing: Standing) -> JobId {
+        let job = JobId(self.accounts.len() as u64);
+        let account = self.budget.account(job.0);
+        let flow = Flow::prepare(graph.clone(), &account).unwrap();
+        self.accounts.insert(job, account);
+        self.graphs.insert(job, graph);
+        self.step(Event::Submitted { job, flow, standing });
+        job
+    }
+
+    fn step(&mut self, event: Event) {
+        self.now_ns += self.random.u64(..500_000);
+        let (capacity, free) = (self.budget.capacity(), self.budget.free());
+        let mut out = Vec::new();
+        self.machine.step(Reading { now_ns: self.now_ns, capacity, free }, event, &mut out);
+        out.into_iter().for_each(|instruction| self.obey(instruction));
+        self.peak = self.peak.max(self.budget.leased());
+        assert!(self.peak <= capacity + OVERDRAFT_MAX, "over the budget");
+        let working = |(_, task): &(_, &Running)| {
+            let stopping = self.machine.jobs[&task.job].failure.is_some();
+            task.state == Activity::Working && !task.on_caller && !stopping
+        };
+        assert!(self.machine.running.iter().filter(working).count() <= self.machine.threads);
+    }
+
+    fn obey(&mut self, instruction: Instruction) {
+        match instruction {
+            Instruction::Start(start) => {
+                self.check_inputs(&start);
+                self.starts.push((start.job, start.stage.id.0, start.task));
+                let lease = self.accounts[&start.job].charge("task", start.bytes);
+                let greedy = self.unruly && start.task % 7 == 3;
+                let hidden_need = if greedy { self.budget.capacity() / 2 } else { 0 };
+                let task = Playing { start, lease, blocked: false, hidden_need };
+                self.actors.push(Actor::Task(Box::new(task)));
+            }
+            Instruction::Grant { ticket, job, bytes } => {
+                let mut task = self.asking.remove(&ticket).unwrap();
+                task.lease.absorb(self.accounts[&job].charge("task", bytes));
+                self.actors.push(Actor::Task(task));
+            }
+            Instruction::Reply(ticket, reply) => {
+                let mut task = self.asking.remove(&ticket).unwrap();
+                if matches!(reply, Reply::Refused(_)) {
+                    task.lease.shrink_to(0);
+                }
+                self.actors.push(Actor::Task(task));
+            }
+            Instruction::Spill { bytes, need } => {
+                let mut victims: Vec<_> = self.store.victims(need).collect();
+                victims.reverse();
+                self.actors.push(Actor::Spiller { victims, bytes });
+            }
+            Instruction::Release { garbage, report: true } => {
+                self.actors.push(Actor::Release(Some(garbage), None));
+            }
+            Instruction::Release { .. } | Instruction::Abort(_) => {}
+            Instruction::Ended { job, flow, failure } => {
+                if failure.is_none() {
+                    for (port, outputs) in self.graphs[&job].kept.iter().zip(flow.results()) {
+                        let senders = outputs.chunks().iter().map(|chunk| chunk.id().task);
+                        assert!(senders.eq(0..self.graphs[&job].stage(port.stage).tasks));
+                    }
+                }
+                assert!(self.ended.insert(job, failure.map(|e| e.kind())).is_none());
+                self.actors.push(Actor::Release(None, Some(flow)));
+            }
+        }
+    }
+
+    /// A task gets exactly the chunks that its wiring names, in order, and all are committed ones.
+    fn check_inputs(&self, start: &Start) {
+        let graph = &self.graphs[&start.job];
+        let node = &graph.nodes[start.stage.id.index()];
+        for (at, ((port, _), edges)) in node.stage.inputs.iter().zip(&node.edges).enumerate() {
+            let expected: Vec<u32> = match edges {
+                Some(edges) => edges.producers.of(start.task).collect(),
+                None => (0..graph.stage(port.stage).tasks).collect(),
+            };
+            let chunks = start.inputs.iter().flat_map(|delivery| match delivery {
+                Delivery::One { input, chunk } if *input == at => std::slice::from_ref(chunk),
+                Delivery::All { input, outputs } if *input == at => outputs.chunks(),
+                _ => &[],
+            });
+            let got: Vec<_> = chunks.map(|chunk| (chunk.id().stage, chunk.id().task)).collect();
+            assert!(got.iter().all(|&(stage, task)| self.done.contains(&(start.job, stage, task))));
+            assert!(got.into_iter().eq(expected.into_iter().map(|task| (port.stage.0, task))));
+        }
+    }
+
+    fn play(&mut self, mut task: Box<Playing>) {
+        let (ticket, job) = (task.start.ticket, task.start.job);
+        let roll = if self.unruly { self.random.u8(..20) } else { u8::MAX };
+        let event = if std::mem::take(&mut task.blocked) {
+            Event::Unblocked { ticket }
+        } else if task.lease.bytes() == 0 {
+            let outcome = Outcome::Refused { bytes: task.hidden_need };
+            return self.finish(*task, outcome);
+        } else if task.lease.bytes() < task.hidden_need {
+            Event::Grow { ticket, bytes: task.hidden_need - task.lease.bytes() }
+        } else if roll < 3 {
+            Event::Yielded { ticket }
+        } else if roll == 3 {
+            task.blocked = true;
+            self.actors.push(Actor::Task(task));
+            return self.step(Event::Blocked { ticket, on_job: false });
+        } else if roll == 4 && task.start.attempt < 2 {
+            return self.finish(*task, Outcome::Failed(Error::invalid("flaky")));
+        } else {
+            let Playing { start, mut lease, .. } = *task;
+            let id = ChunkId { stage: start.stage.id.0, task: start.task, ..ChunkId::default() };
+            lease.shrink_to(start.stage.stage.demand.bytes);
+            let value = Value { value: Box::new(()), encoder: Some(|_, _| Ok(())), lease };
+            let need: Need = start.stage.needs[0];
+            let chunk = self.store.insert(id, Content::Value(value), need);
+            let first = self.done.insert((job, id.stage, id.task));
+            assert!(first || start.stage.stage.replayable, "a task was committed twice");
+            drop(start);
+            let outcome =
+                Outcome::Done { sent: smallvec::smallvec![(0, chunk)], continuation: None };
+            return self.step(Event::Finished { ticket, outcome, touched: 0 });
+        };
+        self.asking.insert(ticket, task);
+        self.step(event);
+    }
+
+    fn finish(&mut self, task: Playing, outcome: Outcome) {
+        let ticket = task.start.ticket;
+        drop(task);
+        self.step(Event::Finished { ticket, outcome, touched: 0 });
+    }
+
+    /// Lets one actor take one step, or time pass if there is none.
+    fn advance(&mut self) {
+        if self.actors.is_empty() || self.random.u8(..30) == 0 {
+            return self.step(Event::Tick);
+        }
+        let at = self.random.usize(..self.actors.len());
+        match self.actors.swap_remove(at) {
+            Actor::Task(task) => self.play(task),
+            Actor::Release(garbage, flow) => {
+                drop((garbage, flow));
+                self.step(Event::Released);
+            }
+            Actor::Spiller { mut victims, bytes } => match victims.pop().filter(|_| bytes > 0) {
+                Some(chunk) => {
+                    let bytes = bytes.saturating_sub(self.store.spill(&chunk).unwrap());
+                    self.actors.push(Actor::Spiller { victims, bytes });
+                    self.step(Event::Freed);
+                }
+                None => {
+                    drop(victims);
+                    self.step(Event::SpillEnded { dry: bytes > 0, failure: None });
+                }
+            },
+        }
+    }
+
+    fn run(&mut self) {
+        for _ in 0..1_000_000 {
+            if self.ended.len() == self.accounts.len() && self.actors.is_empty() {
+                assert_eq!((self.budget.leased(), self.store.usage().bytes), (0, 0), "a leak");
+                return;
+            }
+            self.advance();
+        }
+        panic!("the machine hangs");
+    }
+}
+
+fn unruly_world(seed: u64) -> World {
+    let mut random = Rng::with_seed(seed);
+    let mut world = World::new(seed, random.usize(1..5), random.u64(26..80) * MIB);
+    world.unruly = true;
+    let mut cancelled = None;
+    for _ in 0..random.u8(1..5) {
+        let standing =
+            Standing { priority: random.i32(0..2), depth: 0, on_caller: random.u8(..5) == 0 };
+        let job = world.submit(random_graph(&mut random), standing);
+        (0..random.u8(..40)).for_each(|_| world.advance());
+        if cancelled.is_none() && random.u8(..5) == 0 {
+            world.step(Event::Cancelled { job, cause: Error::cancelled() });
+            cancelled = Some(job);
+        }
+    }
+    world.run();
+    for (&job, failure) in world.ended.iter().filter(|&(&job, _)| Some(job) != cancelled) {
+        assert_eq!(*failure, None, "seed {seed}");
+        for (stage, needed) in (0..).zip(world.graphs[&job].needed()) {
+            for task in 0..world.graphs[&job].stage(StageId(stage)).tasks {
+                let needed = needed.as_ref().is_none_or(|set| set.contains(task as usize));
+                assert_eq!(world.done.contains(&(job, stage, task)), needed, "seed {seed}");
+            }
+        }
+    }
+    world
+}
+
+#[test]
+fn random_jobs_finish_inside_the_budget_whatever_the_order_of_events() {
+    let (mut spilled, mut replays, mut retries) = (0, 0, 0);
+    for seed in 0..1500 {
+        let world = unruly_world(seed);
+        spilled += world.store.usage().written_bytes;
+        replays += world.machine.counts.replays;
+        retries += world.machine.counts.retries;
+    }
+    assert!(spilled > 0 && replays > 0 && retries > 0);
+}
+
+#[test]
+fn a_seed_repeats() {
+    (0..20).for_each(|seed| assert_eq!(unruly_world(seed).starts, unruly_world(seed).starts));
+}
+
+/// Appends a tree that folds the chunks of `input` into one.
+fn fold(graph: &mut Graph, mut input: StageId) {
+    while let tasks @ 2.. = graph.stage(input).tasks {
+        let level = stage(tasks.div_ceil(4), 4096).input(input, Wiring::Row(Link::Groups(4)));
+        input = graph.add(level).unwrap();
+    }
+    graph.keep(input);
+}
+
+#[test]
+fn two_reductions_of_one_scan_hold_no_more_as_the_scan_grows() {
+    let peak = |tasks| {
+        let mut graph = Graph::new();
+        let [scan, other] = [(); 2].map(|()| graph.add(stage(tasks, MIB)).unwrap());
+        let first = graph.add(stage(tasks, 4096).input(scan, Wiring::SAME)).unwrap();
+        let second = stage(tasks, 4096).input(scan, Wiring::SAME).input(other, Wiring::SAME);
+        let second = graph.add(second).unwrap();
+        fold(&mut graph, first);
+        fold(&mut graph, second);
+        let mut world = World::new(1, 2, 1 << 40);
+        world.submit(graph, Standing::default());
+        world.run();
+        world.peak
+    };
+    assert!(peak(100) < 16 * MIB && peak(5000) < 16 * MIB);
+}
+
+#[test]
+fn a_new_job_passes_a_long_one() {
+    let graph = |tasks| {
+        let mut graph = Graph::new();
+        graph.add(stage(tasks, 0)).unwrap();
+        graph
+    };
+    let mut world = World::new(1, 2, 64 * MIB);
+    world.submit(graph(2000), Standing::default());
+    (0..500).for_each(|_| world.advance());
+    let before = world.starts.len();
+    let small = world.submit(graph(3), Standing::default());
+    world.run();
+    assert!(world.starts[before..before + 3].iter().all(|&(job, ..)| job == small));
+}

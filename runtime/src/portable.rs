@@ -1,0 +1,164 @@
+//! Trait objects that can be rebuilt in another process of the same executable.
+//!
+//! An object travels as its serialized data and the offset of the function that decodes it. An
+//! offset means something only in the executable that wrote it, so the envelope around it names
+//! that executable by its hash.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::io::Read;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use serde::de::{DeserializeOwned, Error as _};
+use serde::ser::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tidemill_spill::codec;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Turns a `T` into this trait object. Implement it for `dyn YourTrait`, as `value`.
+pub trait Erase<T> {
+    /// The unsizing coercion, which generic code cannot write itself.
+    fn erase(value: Arc<T>) -> Arc<Self>;
+}
+
+/// A shared trait object that serializes, as part of a [`Stage`](crate::Stage).
+pub struct Portable<D: ?Sized> {
+    object: Arc<D>,
+    data: Arc<dyn Encode>,
+    decode: Decode<D>,
+}
+
+type Decode<D> = fn(&[u8]) -> tidemill_spill::Result<Portable<D>>;
+
+trait Encode: Send + Sync {
+    fn encode(&self) -> tidemill_spill::Result<Vec<u8>>;
+}
+
+impl<T: Serialize + Send + Sync> Encode for T {
+    fn encode(&self) -> tidemill_spill::Result<Vec<u8>> {
+        codec::encode(self)
+    }
+}
+
+impl<D: ?Sized> Portable<D> {
+    /// Erases the type of `value`.
+    pub fn new<T>(value: T) -> Self
+    where
+        T: Serialize + DeserializeOwned + Send + Sync + 'static,
+        D: Erase<T>,
+    {
+        let data = Arc::new(value);
+        let decode: Decode<D> = |bytes| codec::decode::<T>(bytes).map(Self::new);
+        Self { object: D::erase(data.clone()), data, decode }
+    }
+}
+
+impl<D: ?Sized> Clone for Portable<D> {
+    fn clone(&self) -> Self {
+        Self { object: self.object.clone(), data: self.data.clone(), decode: self.decode }
+    }
+}
+
+impl<D: ?Sized> Deref for Portable<D> {
+    type Target = D;
+
+    fn deref(&self) -> &D {
+        &self.object
+    }
+}
+
+/// Offsets are taken from here, since the executable's own address differs from run to run.
+static ANCHOR: u8 = 0;
+
+thread_local! {
+    /// Whether this thread is inside [`open`], whose caller vouches for the bytes.
+    static VOUCHED: Cell<bool> = const { Cell::new(false) };
+}
+
+impl<D: ?Sized> Serialize for Portable<D> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let offset = (self.decode as usize).wrapping_sub(&raw const ANCHOR as usize);
+        let data = self.data.encode().map_err(|error| match error {
+            tidemill_spill::Error::Encode(message) => S::Error::custom(message),
+            other => S::Error::custom(other),
+        })?;
+        (offset, data).serialize(serializer)
+    }
+}
+
+impl<'de, D: ?Sized> Deserialize<'de> for Portable<D> {
+    fn deserialize<De: Deserializer<'de>>(deserializer: De) -> Result<Self, De::Error> {
+        if !VOUCHED.get() {
+            return Err(De::Error::custom("a function can be decoded only as part of a stage"));
+        }
+        let (offset, data) = <(usize, Vec<u8>)>::deserialize(deserializer)?;
+        let address = (&raw const ANCHOR as usize).wrapping_add(offset) as *const ();
+        // SAFETY: `open` has checked that this executable wrote these bytes, and its caller vouches
+        // that they are not forged, so the offset is that of a `Decode<D>`.
+        let decode = unsafe { std::mem::transmute::<*const (), Decode<D>>(address) };
+        decode(&data).map_err(De::Error::custom)
+    }
+}
+
+/// Holds what belongs to this process alone. A stage that has one refuses to be serialized.
+#[derive(Debug, Clone)]
+pub struct Local<T>(pub T);
+
+impl<T> Serialize for Local<T> {
+    fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+        Err(S::Error::custom("it holds data that cannot leave this process"))
+    }
+}
+
+impl<'de, T> Deserialize<'de> for Local<T> {
+    fn deserialize<De: Deserializer<'de>>(_: De) -> Result<Self, De::Error> {
+        Err(De::Error::custom("it holds data that cannot leave its process"))
+    }
+}
+
+fn executable_hash() -> Result<u128> {
+    static HASH: OnceLock<Result<u128>> = OnceLock::new();
+    let hash = || {
+        let linux = cfg!(target_os = "linux");
+        // The link reaches the running image even after the file was replaced.
+        let path = if linux { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let mut file = std::fs::File::open(&path).map_err(|e| Error::io("read", &path, e))?;
+        let (mut hasher, mut block) = (Xxh3::new(), vec![0; 1 << 16]);
+        while let len @ 1.. = file.read(&mut block)? {
+            hasher.update(&block[..len]);
+        }
+        Ok(hasher.digest128())
+    };
+    HASH.get_or_init(hash).clone()
+}
+
+/// The bytes of `value`, after the executable's hash and before their own.
+pub(crate) fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut bytes = executable_hash()?.to_le_bytes().to_vec();
+    codec::encode_into(value, &mut bytes)?;
+    bytes.extend(xxh3_128(&bytes).to_le_bytes());
+    Ok(bytes)
+}
+
+/// Undoes [`seal`].
+///
+/// # Safety
+/// The bytes must have been sealed from a `T`. Damage is detected, but forgery is not.
+pub(crate) unsafe fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let refuse = |why| Error::new(ErrorKind::Serialize, why);
+    let (executable, body) = bytes
+        .split_last_chunk::<16>()
+        .filter(|(sealed, hash)| xxh3_128(sealed).to_le_bytes() == **hash)
+        .and_then(|(sealed, _)| sealed.split_first_chunk::<16>())
+        .ok_or_else(|| refuse("the encoded stage is damaged"))?;
+    if *executable != executable_hash()?.to_le_bytes() {
+        return Err(refuse("the stage was encoded by another executable"));
+    }
+    let outer = VOUCHED.replace(true);
+    let value = crate::error::catch_panic(|| Ok(codec::decode(body)?));
+    VOUCHED.set(outer);
+    value
+}

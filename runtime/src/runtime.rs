@@ -1,0 +1,198 @@
+//! The runtime: what runs jobs, and how a thread finds its current one.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidemill_spill::Bytes;
+
+use crate::engine::{Engine, Parts, Seat, System};
+use crate::machine::Standing;
+use crate::{Builder, Collection, Future, Graph, Job, Lazy, Plan, Result, Scheduler, Stats};
+
+/// Runs jobs on one memory budget.
+///
+/// Clones share the budget and the threads. When the last clone and the last handle on any of its
+/// jobs have dropped, detached jobs are cancelled and every thread is joined.
+///
+/// ```
+/// use tidemill_runtime::{Runtime, Scheduler};
+///
+/// let runtime = Runtime::builder().memory_limit("512MiB").threads(2).build()?;
+/// let debugging = runtime.with_scheduler(Scheduler::Sync);
+/// assert_eq!(debugging.memory_limit(), 512 << 20);
+/// # Ok::<(), tidemill_runtime::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Runtime {
+    owner: Arc<Owner>,
+    scheduler: Scheduler,
+    priority: i32,
+}
+
+pub(crate) struct Owner(System);
+
+static DEFAULT: Mutex<Option<Runtime>> = Mutex::new(None);
+
+thread_local! {
+    static SCOPED: RefCell<Option<Runtime>> = const { RefCell::new(None) };
+}
+
+impl Runtime {
+    /// Starts setting one up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn start_with(parts: Parts, scheduler: Scheduler) -> Result<Self> {
+        let owner = Arc::new_cyclic(|owner| Owner(System::start(parts, owner.clone())));
+        owner.0.check()?;
+        Ok(Self { owner, scheduler, priority: 0 })
+    }
+
+    /// The runtime that `x.compute()` uses: that of the innermost [`scope`](Self::scope), or of the
+    /// task that this thread is running, or else the process's default. Unless one was
+    /// [made the default](Self::make_default), that is built from `TIDEMILL_*` variables on first use.
+    ///
+    /// # Errors
+    /// If it has to be built and cannot be.
+    pub fn current() -> Result<Self> {
+        if let Some(runtime) = SCOPED.with_borrow(Clone::clone) {
+            return Ok(runtime);
+        }
+        if let Some(seat) = Seat::current() {
+            let Standing { priority, on_caller, .. } = seat.job.standing;
+            let scheduler = if on_caller { Scheduler::Sync } else { Scheduler::Threads };
+            let owner = seat.engine().owner.upgrade().ok_or_else(crate::Error::cancelled)?;
+            return Ok(Self { owner, scheduler, priority });
+        }
+        let mut default = DEFAULT.lock();
+        if default.is_none() {
+            *default = Some(Self::builder().build()?);
+        }
+        Ok(default.clone().expect("just built"))
+    }
+
+    /// Makes this the [current](Self::current) runtime of this thread while `work` runs.
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Runtime>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                drop(SCOPED.replace(self.0.take()));
+            }
+        }
+        let _restore = Restore(SCOPED.replace(Some(self.clone())));
+        work()
+    }
+
+    /// Makes this the [current](Self::current) runtime of the process, outside any scope.
+    pub fn make_default(&self) {
+        let previous = DEFAULT.lock().replace(self.clone());
+        drop(previous);
+    }
+
+    /// The same runtime, whose jobs go to another scheduler.
+    #[must_use]
+    pub fn with_scheduler(&self, scheduler: Scheduler) -> Self {
+        Self { scheduler, ..self.clone() }
+    }
+
+    /// The same runtime, whose jobs have another priority. Higher goes first; the default is 0.
+    #[must_use]
+    pub fn with_priority(&self, priority: i32) -> Self {
+        Self { priority, ..self.clone() }
+    }
+
+    /// Computes a lazy value, or a tuple or `Vec` of them as one job in which shared work runs once.
+    ///
+    /// # Errors
+    /// The first error of any task, or why the job cannot start.
+    pub fn compute<L: Lazy>(&self, lazy: L) -> Result<L::Output> {
+        self.submit(lazy).wait()
+    }
+
+    /// Starts computing a lazy value in the background. On the [`Sync`](Scheduler::Sync) scheduler
+    /// it is computed before this returns.
+    pub fn submit<L: Lazy>(&self, lazy: L) -> Future<L::Output> {
+        let mut plan = self.plan();
+        lazy.declare(&mut plan);
+        match lazy.lower(&mut plan) {
+            Ok(finish) => Future::new(self.launch(Ok(plan.into_graph())), Some(finish)),
+            Err(error) => Future::new(self.launch(Err(error)), None),
+        }
+    }
+
+    /// Computes a collection and keeps its chunks, in memory or spilled, for as long as the returned
+    /// collection lives.
+    ///
+    /// # Errors
+    /// As for [`compute`](Self::compute).
+    pub fn persist<C: Collection>(&self, collection: &C) -> Result<C> {
+        self.compute(collection.persisted())
+    }
+
+    /// Starts a graph that was built by hand.
+    pub fn start(&self, graph: Graph) -> Job {
+        self.engine().measure_at_rest();
+        self.launch(Ok(graph))
+    }
+
+    /// An empty plan for this runtime's memory and threads.
+    pub fn plan(&self) -> Plan {
+        self.engine().measure_at_rest();
+        Plan::new(self.engine().budget.capacity(), self.engine().limit, self.threads())
+    }
+
+    /// The memory limit, in bytes.
+    pub fn memory_limit(&self) -> u64 {
+        self.engine().limit
+    }
+
+    /// How many tasks run at once.
+    pub fn threads(&self) -> usize {
+        self.engine().threads
+    }
+
+    /// Where this handle's jobs run.
+    pub fn scheduler(&self) -> Scheduler {
+        self.scheduler
+    }
+
+    /// The totals so far.
+    pub fn stats(&self) -> Stats {
+        self.engine().stats()
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.owner.0.engine
+    }
+
+    fn launch(&self, graph: Result<Graph>) -> Job {
+        let depth = Seat::current().map_or(0, |seat| seat.job.standing.depth + 1);
+        let on_caller = self.scheduler == Scheduler::Sync;
+        Job::start(self, graph, Standing { priority: self.priority, depth, on_caller })
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let stats = self.stats();
+        write!(
+            f,
+            "Runtime({} scheduler, {} threads, {} of {} leased, {} spilled, {} jobs running)",
+            self.scheduler,
+            self.threads(),
+            Bytes(stats.leased_bytes),
+            Bytes(self.memory_limit()),
+            Bytes(stats.spill.bytes),
+            self.engine().jobs_running(),
+        )
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

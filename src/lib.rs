@@ -1,0 +1,2 @@
+//! x
+pub use tidemill_runtime as runtime;
