@@ -21,7 +21,8 @@ impl Kernel for Count {
         let mut count = task.buffer("count", 8)?;
         count.typed_mut()[0] = 1u64;
         for chunk in (0..self.inputs).flat_map(|input| task.input(input)) {
-            count.typed_mut::<u64>()[0] += bytemuck::cast_slice::<_, u64>(task.pin(chunk)?.bytes())[0];
+            count.typed_mut::<u64>()[0] +=
+                bytemuck::cast_slice::<_, u64>(task.pin(chunk)?.bytes())[0];
         }
         task.emit(0, Content::Bytes(count));
         Ok(())
@@ -55,7 +56,8 @@ fn tree(name: &str, leaves: u32, fan_in: u32) -> Result<()> {
 
 fn main() -> Result<()> {
     let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-'));
-    let cases = [("ten-million", 10_000_000, 16), ("million", 1_000_000, 16), ("pairs", 500_000, 2)];
+    let cases =
+        [("ten-million", 10_000_000, 16), ("million", 1_000_000, 16), ("pairs", 500_000, 2)];
     for (name, leaves, fan_in) in cases {
         if wanted.as_deref().is_none_or(|wanted| wanted == name) {
             tree(name, leaves, fan_in)?;

@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-use tidemill_spill::{Allowance, Buffer, Bytes, ChunkId, ChunkRef, Content, Lease, Pinned};
+use tidemill_spill::{Buffer, Bytes, ChunkId, ChunkRef, Content, Lease, Pinned};
 
 use crate::engine::Seat;
-use crate::machine::{Delivery, Flow, Outcome, Sent};
+use crate::machine::{Delivery, Flow, Outcome, Role, Sent};
 use crate::{Error, ErrorKind, Graph, JobId, Outputs, Result};
 
 /// One attempt at one task.
@@ -20,7 +20,8 @@ pub struct Task {
     index: u32,
     attempt: u8,
     inputs: SmallVec<[Received; 2]>,
-    allowance: Allowance,
+    /// Its stage's place among the seat's roles.
+    role: usize,
     /// The allowance's size, drawn or not.
     allowed: Cell<u64>,
     /// The size that the allowance was last refused.
@@ -44,14 +45,14 @@ struct Outbox {
 }
 
 impl Task {
-    pub(crate) fn new(seat: Rc<Seat>, index: u32, attempt: u8, lease: Lease) -> Self {
+    pub(crate) fn new(seat: Rc<Seat>, role: usize, index: u32, attempt: u8) -> Self {
         Self {
-            inputs: (0..seat.role.inputs).map(|_| Received::Each(SmallVec::new())).collect(),
+            inputs: (0..seat.roles[role].inputs).map(|_| Received::Each(SmallVec::new())).collect(),
+            allowed: seat.allowance.spare().into(),
             seat,
+            role,
             index,
             attempt,
-            allowed: lease.bytes().into(),
-            allowance: Allowance::new(lease),
             refused: None.into(),
             outbox: RefCell::default(),
         }
@@ -74,7 +75,7 @@ impl Task {
 
     /// How many output ports the stage has.
     pub fn ports(&self) -> u32 {
-        self.seat.role.stage.ports
+        self.role().stage.ports
     }
 
     /// The chunks of one input: by producer, in the wiring's order, and then as each sent them.
@@ -124,9 +125,7 @@ impl Task {
     /// [`ErrorKind::Memory`] if it is refused, and [`ErrorKind::Spill`] if the disk is why.
     pub fn lease(&self, name: &'static str, bytes: u64) -> Result<Lease> {
         self.try_lease(name, bytes)?.ok_or_else(|| {
-            self.refused.set(Some(
-                self.allowed.get() - self.allowance.spare().min(self.allowed.get()) + bytes,
-            ));
+            self.refused.set(Some(self.drawn().saturating_add(bytes)));
             Error::new(ErrorKind::Memory, format_args!("`{name}` was refused {}", Bytes(bytes)))
         })
     }
@@ -137,10 +136,9 @@ impl Task {
     /// [`ErrorKind::Spill`] if room could be made but for the disk.
     pub fn try_lease(&self, name: &'static str, bytes: u64) -> Result<Option<Lease>> {
         loop {
-            let lacking = match self.allowance.draw(name, bytes) {
+            let lacking = match self.seat.allowance.draw(name, bytes) {
                 Ok(lease) => {
-                    let drawn = self.allowed.get().saturating_sub(self.allowance.spare());
-                    self.seat.metered_bytes.update(|most| most.max(drawn));
+                    self.seat.metered_bytes.update(|most| most.max(self.drawn()));
                     return Ok(Some(lease));
                 }
                 Err(lacking) => lacking,
@@ -148,7 +146,7 @@ impl Task {
             match self.seat.grow(lacking) {
                 Ok(lease) => {
                     self.allowed.update(|allowed| allowed + lacking);
-                    self.allowance.add(lease);
+                    self.seat.allowance.add(lease);
                     self.publish();
                 }
                 Err(Some(cause)) if cause.kind() == ErrorKind::Spill => return Err(cause),
@@ -161,10 +159,10 @@ impl Task {
     /// Leases memory that exists already, such as a value that a function has returned. It is never
     /// refused: if it overdraws the budget, no task starts until spilling has made up for it.
     pub fn charge(&self, name: &'static str, bytes: u64) -> Lease {
-        self.allowance.draw(name, bytes).unwrap_or_else(|lacking| {
+        self.seat.allowance.draw(name, bytes).unwrap_or_else(|lacking| {
             self.allowed.update(|allowed| allowed + lacking);
-            self.allowance.add(self.allowance.account().charge(name, lacking));
-            self.allowance.draw(name, bytes).expect("what was lacking has been added")
+            self.seat.allowance.add(self.seat.allowance.account().charge(name, lacking));
+            self.seat.allowance.draw(name, bytes).expect("what was lacking has been added")
         })
     }
 
@@ -221,8 +219,12 @@ impl Task {
             return Err(Error::invalid("a continuation cannot wait for another job"));
         }
         self.outbox.borrow_mut().continuation =
-            Some(Flow::prepare(graph, self.allowance.account())?);
+            Some(Flow::prepare(graph, self.seat.allowance.account())?);
         Ok(())
+    }
+
+    fn drawn(&self) -> u64 {
+        self.allowed.get().saturating_sub(self.seat.allowance.spare())
     }
 
     fn next_id(&self, port: u32) -> ChunkId {
@@ -231,7 +233,7 @@ impl Task {
         sequences.resize(sequences.len().max(port as usize + 1), 0);
         sequences[port as usize] += 1;
         let sequence = sequences[port as usize] - 1;
-        ChunkId { stage: self.seat.role.id.0, task: self.index, port, sequence }
+        ChunkId { stage: self.role().id.0, task: self.index, port, sequence }
     }
 
     /// Hands the held outputs, and their memory, to the store.
@@ -239,7 +241,7 @@ impl Task {
         let Outbox { sent, held, .. } = &mut *self.outbox.borrow_mut();
         for (id, content) in held.drain(..) {
             self.allowed.update(|allowed| allowed.saturating_sub(content.lease().bytes()));
-            let need = self.seat.role.needs[id.port as usize];
+            let need = self.role().needs[id.port as usize];
             sent.push((id.port, self.seat.engine().store.insert(id, content, need)));
         }
     }
@@ -260,8 +262,8 @@ impl Task {
         Ok(any)
     }
 
-    pub(crate) fn seat(&self) -> &Rc<Seat> {
-        &self.seat
+    fn role(&self) -> &Role {
+        &self.seat.roles[self.role]
     }
 
     pub(crate) fn receive(&mut self, delivery: Delivery) {

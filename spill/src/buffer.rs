@@ -43,7 +43,8 @@ impl Buffer {
         let bytes = Self::footprint(len);
         assert!(lease.bytes() >= bytes, "`{}` is smaller than its buffer", lease.name());
         let memory = if len < MAPPED_BYTES_MIN {
-            Memory::Heap(vec![0; len.div_ceil(size_of::<u128>())])
+            // Not `vec![0; n]`: `calloc` bypasses the allocator's per-thread cache.
+            Memory::Heap(std::iter::repeat_n(0, len.div_ceil(size_of::<u128>())).collect())
         } else {
             let map = lease.account().budget().pool().take(bytes as usize);
             Memory::Mapped(map.map_err(|cause| Error::Allocation { bytes, cause })?)

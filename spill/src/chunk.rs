@@ -14,7 +14,7 @@ use crate::record::{Mapped, Record};
 use crate::{Buffer, Error, Lease};
 
 /// What it costs to know of a chunk, wherever it is: its cell, and its entries in tables.
-pub(crate) const HANDLE_BYTES: u64 = 320;
+pub(crate) const HANDLE_BYTES: u64 = 384;
 
 /// Which output of which task a chunk is. The same graph gives the same ids on every run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ impl ChunkRef {
             bytes: lease.bytes(),
             raw_len: if let Content::Bytes(buffer) = &content { Some(buffer.len()) } else { None },
             load_bytes: 0.into(),
-            _handle: lease.account().charge("chunk handle", HANDLE_BYTES),
+            _handle: lease.beside("chunk handle", HANDLE_BYTES),
             place: Mutex::new(Place::Memory(Arc::new(content))),
         }))
     }

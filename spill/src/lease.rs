@@ -6,22 +6,36 @@ use parking_lot::Mutex;
 
 use crate::{Account, Result};
 
-/// The unspent bytes of an allowance, or `None` once it has ended.
-type Spare = Mutex<Option<u64>>;
+/// The bytes of an allowance. Leases point here instead of at the account, whose reference count
+/// every thread would otherwise write to for every task.
+#[derive(Debug)]
+struct Pot {
+    account: Account,
+    /// What is not drawn, or `None` once the allowance has ended.
+    spare: Mutex<Option<u64>>,
+}
+
+#[derive(Debug)]
+enum Payer {
+    Account(Account),
+    /// Refunds go to the pot while it lasts.
+    Pot(Arc<Pot>),
+    /// Drawn from a pot, but refunds go to its account.
+    Detached(Arc<Pot>),
+}
 
 /// A named claim on bytes of a [`Budget`](crate::Budget), refunded on drop.
 #[derive(Debug)]
 #[must_use = "a lease is refunded when it is dropped"]
 pub struct Lease {
-    account: Account,
+    payer: Payer,
     name: &'static str,
     bytes: u64,
-    drawn_from: Option<Arc<Spare>>,
 }
 
 impl Lease {
     pub(crate) fn new(account: Account, name: &'static str, bytes: u64) -> Self {
-        Self { account, name, bytes, drawn_from: None }
+        Self { payer: Payer::Account(account), name, bytes }
     }
 
     /// How much this lease holds.
@@ -36,7 +50,10 @@ impl Lease {
 
     /// The account that pays for it.
     pub fn account(&self) -> &Account {
-        &self.account
+        match &self.payer {
+            Payer::Account(account) => account,
+            Payer::Pot(pot) | Payer::Detached(pot) => &pot.account,
+        }
     }
 
     /// Takes `bytes` more, if they are free.
@@ -44,7 +61,7 @@ impl Lease {
     /// # Errors
     /// [`Error::OverBudget`](crate::Error::OverBudget) if they are not. This never waits.
     pub fn try_grow(&mut self, bytes: u64) -> Result<()> {
-        self.absorb(self.account.lease(self.name, bytes)?);
+        self.absorb(self.account().lease(self.name, bytes)?);
         Ok(())
     }
 
@@ -53,7 +70,7 @@ impl Lease {
     /// # Panics
     /// If the two belong to different jobs.
     pub fn absorb(&mut self, mut other: Lease) {
-        assert_eq!(self.account.job(), other.account.job(), "leases of different jobs");
+        assert_eq!(self.account().job(), other.account().job(), "leases of different jobs");
         self.bytes += std::mem::take(&mut other.bytes);
     }
 
@@ -61,18 +78,40 @@ impl Lease {
     pub fn shrink_to(&mut self, bytes: u64) {
         let surplus = self.bytes.saturating_sub(bytes);
         self.bytes -= surplus;
-        if let Some(spare) = &self.drawn_from
-            && let Some(spare) = spare.lock().as_mut()
+        if let Payer::Pot(pot) = &self.payer
+            && let Some(spare) = pot.spare.lock().as_mut()
         {
             *spare += surplus;
             return;
         }
-        self.account.refund(surplus);
+        self.account().refund(surplus);
     }
 
     /// Makes the refund go to the budget, even if the bytes came from an [`Allowance`].
     pub(crate) fn detach(&mut self) {
-        self.drawn_from = None;
+        if let Payer::Pot(pot) = &self.payer {
+            self.payer = Payer::Detached(pot.clone());
+        }
+    }
+
+    /// Leases a few bytes more without asking, from this lease's allowance if that has them.
+    pub(crate) fn beside(&self, name: &'static str, bytes: u64) -> Self {
+        match &self.payer {
+            Payer::Pot(pot) | Payer::Detached(pot) if pot.take(bytes).is_ok() => {
+                Self { payer: Payer::Detached(pot.clone()), name, bytes }
+            }
+            _ => self.account().charge(name, bytes),
+        }
+    }
+}
+
+impl Pot {
+    /// Takes `bytes` out, or says how many are lacking.
+    fn take(&self, bytes: u64) -> Result<(), u64> {
+        let mut guard = self.spare.lock();
+        let spare = guard.as_mut().ok_or(bytes)?;
+        *spare = spare.checked_sub(bytes).ok_or_else(|| bytes - *spare)?;
+        Ok(())
     }
 }
 
@@ -85,46 +124,40 @@ impl Drop for Lease {
 /// Bytes set aside for one holder, who draws leases from them. Those leases refund the allowance
 /// while it lasts, so memory that its holder frees cannot be taken by anyone else.
 #[derive(Debug)]
-pub struct Allowance {
-    account: Account,
-    spare: Arc<Spare>,
-}
+pub struct Allowance(Arc<Pot>);
 
 impl Allowance {
     /// Sets aside the bytes of `lease`.
     pub fn new(mut lease: Lease) -> Self {
-        let spare = Arc::new(Mutex::new(Some(std::mem::take(&mut lease.bytes))));
-        Self { account: lease.account.clone(), spare }
+        let spare = Mutex::new(Some(std::mem::take(&mut lease.bytes)));
+        Self(Arc::new(Pot { account: lease.account().clone(), spare }))
     }
 
     /// Sets aside the bytes of `lease` too.
     pub fn add(&self, mut lease: Lease) {
-        lease.drawn_from = Some(self.spare.clone());
+        lease.payer = Payer::Pot(self.0.clone());
     }
 
     /// What has not been drawn.
     pub fn spare(&self) -> u64 {
-        self.spare.lock().unwrap_or(0)
+        self.0.spare.lock().unwrap_or(0)
     }
 
     /// Draws a lease, or says how many bytes are lacking.
     pub fn draw(&self, name: &'static str, bytes: u64) -> Result<Lease, u64> {
-        let mut guard = self.spare.lock();
-        let spare = guard.get_or_insert(0);
-        *spare = spare.checked_sub(bytes).ok_or_else(|| bytes - *spare)?;
-        let drawn_from = Some(self.spare.clone());
-        Ok(Lease { account: self.account.clone(), name, bytes, drawn_from })
+        self.0.take(bytes)?;
+        Ok(Lease { payer: Payer::Pot(self.0.clone()), name, bytes })
     }
 
     /// The account that pays for it.
     pub fn account(&self) -> &Account {
-        &self.account
+        &self.0.account
     }
 }
 
 impl Drop for Allowance {
     fn drop(&mut self) {
-        self.account.refund(self.spare.lock().take().unwrap_or(0));
+        self.0.account.refund(self.0.spare.lock().take().unwrap_or(0));
     }
 }
 

@@ -3,26 +3,16 @@
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::Poll;
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture,
 };
 
-use super::{Assignment, Engine, Seat};
+use super::Seat;
 use crate::error::{catch_panic, drop_guarded};
-use crate::machine::{Delivery, Outcome, Ticket};
+use crate::machine::{Admitted, Attempt, Delivery, Outcome};
 use crate::{Error, Event, Task};
-
-/// What a worker tells the machine when an actor has stopped.
-pub(super) struct Report {
-    pub ticket: Ticket,
-    pub outcome: Outcome,
-    pub touched: u64,
-    pub actors: u64,
-    pub chunk_messages: u64,
-}
 
 /// What an actor leaves for its worker.
 #[derive(Default)]
@@ -30,6 +20,13 @@ pub(super) struct Tally {
     outcome: Cell<Option<Outcome>>,
     actors: Cell<u64>,
     chunk_messages: Cell<u64>,
+}
+
+impl Tally {
+    /// How many actors started, and how many chunk messages they handled.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.actors.get(), self.chunk_messages.get())
+    }
 }
 
 /// A handle on an input chunk, or on all the chunks of an input stage. It never carries bytes.
@@ -41,6 +38,7 @@ impl Message for Chunk {
 
 struct TaskActor {
     seat: Rc<Seat>,
+    role: usize,
     /// Until the last input has come.
     task: Option<Task>,
     inputs_missing: usize,
@@ -69,10 +67,10 @@ impl Handler<Chunk> for TaskActor {
 impl TaskActor {
     fn run_if_ready(&mut self, context: &mut Context<Self>) {
         let Some(mut task) = self.task.take_if(|_| self.inputs_missing == 0) else { return };
+        let (seat, role) = (self.seat.clone(), self.role);
         let attempt = async move {
             let result = {
-                let seat = task.seat().clone();
-                let mut running = seat.role.stage.kernel.run(&mut task);
+                let mut running = seat.roles[role].stage.kernel.run(&mut task);
                 // The one place where a kernel's panic is caught: it must not unwind through actix.
                 poll_fn(|waker| {
                     let polled = catch_panic(|| Ok(running.as_mut().poll(waker)));
@@ -90,20 +88,22 @@ impl TaskActor {
 }
 
 /// Runs one attempt's actor on this thread, from its start to its stop.
-pub(super) fn run(engine: &Arc<Engine>, assignment: Assignment) -> Report {
-    let Assignment { start, job, lease, unmetered } = assignment;
+pub(super) fn run(seat: &Rc<Seat>, admitted: Admitted) -> Attempt {
+    let Admitted { role, task: index, attempt, metering, inputs } = admitted;
+    let engine = seat.engine();
     let traced = engine.wants_tasks || tracing::enabled!(tracing::Level::TRACE);
     let began = traced.then(|| engine.epoch.elapsed());
-    let seat = Rc::new(Seat::new(start.ticket, start.stage, job, unmetered, start.first_call));
+    seat.start_metering(metering);
 
     if !seat.job.is_aborted() {
-        let task = Task::new(seat.clone(), start.task, start.attempt, lease);
-        let actor =
-            TaskActor { seat: seat.clone(), task: Some(task), inputs_missing: start.inputs.len() };
+        let task = Some(Task::new(seat.clone(), role, index, attempt));
+        let actor = TaskActor { seat: seat.clone(), role, task, inputs_missing: inputs.len() };
         let mut life = Context::new().into_future(actor);
         // Held until the actor stops: without an address it could stop with messages unread.
-        let address = life.address();
-        start.inputs.into_iter().for_each(|delivery| address.do_send(Chunk(delivery)));
+        let address = (!inputs.is_empty()).then(|| life.address());
+        if let Some(address) = &address {
+            inputs.into_iter().for_each(|delivery| address.do_send(Chunk(delivery)));
+        }
         seat.drive(&mut life);
         drop_guarded(life);
     }
@@ -111,20 +111,14 @@ pub(super) fn run(engine: &Arc<Engine>, assignment: Assignment) -> Report {
     let outcome = seat.tally.outcome.take().unwrap_or_else(|| Outcome::Failed(Error::cancelled()));
     if let Some(began) = began {
         engine.emit(&Event::TaskEnded {
-            job: start.job,
-            stage: &seat.role.stage.name,
-            task: start.task,
-            attempt: start.attempt,
+            job: seat.job.id,
+            stage: &seat.roles[role].stage.name,
+            task: index,
+            attempt,
             start: began,
             duration: engine.epoch.elapsed() - began,
             succeeded: matches!(outcome, Outcome::Done { .. }),
         });
     }
-    Report {
-        ticket: start.ticket,
-        outcome,
-        touched: seat.end_metering(),
-        actors: seat.tally.actors.get(),
-        chunk_messages: seat.tally.chunk_messages.get(),
-    }
+    Attempt { outcome, touched: seat.end_metering() }
 }

@@ -114,6 +114,7 @@ pub(super) fn give_back_heap(engine: &Engine, touched: u64) {
 }
 
 /// Measures the memory that the code on this thread takes, by the fresh pages it touches.
+#[derive(Clone, Copy)]
 pub(super) struct Meter {
     began: Instant,
     before: os::Usage,

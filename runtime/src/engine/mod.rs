@@ -5,6 +5,7 @@
 //! after the lock is let go, as a [`Chore`].
 
 mod actor;
+mod batch;
 mod memory;
 mod os;
 mod seat;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, Thread};
 use std::time::Instant;
 
+use batch::{Assignment, Batch};
 use foldhash::HashMap;
 pub(crate) use memory::{Monitor, default_limit};
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -24,7 +26,7 @@ pub(crate) use seat::Seat;
 pub use seat::block_on;
 use smallvec::SmallVec;
 pub(crate) use supervisor::System;
-use tidemill_spill::{Budget, Lease, Need, Store};
+use tidemill_spill::{Budget, Need, Store};
 use worker::Crew;
 
 use crate::error::{catch_panic, drop_guarded};
@@ -58,8 +60,10 @@ struct State {
     machine: Machine,
     instructions: Vec<Instruction>,
     jobs: HashMap<JobId, Entry>,
-    /// Admitted tasks that no worker has taken yet.
+    /// Batches that no worker has taken yet.
     queue: VecDeque<Assignment>,
+    /// The batches of more than one task that have not been recalled.
+    batches: HashMap<Ticket, Arc<Batch>>,
     crew: Crew,
     replies: HashMap<Ticket, Reply>,
     askers: HashMap<Ticket, Thread>,
@@ -74,14 +78,6 @@ struct Entry {
     cell: Arc<JobCell>,
     /// The thread that runs this job's tasks itself, and the one it is to run next.
     caller: Option<(Thread, Option<Box<Assignment>>)>,
-}
-
-/// An admitted task with its memory.
-struct Assignment {
-    start: Start,
-    job: Arc<JobCell>,
-    lease: Lease,
-    unmetered: Option<Lease>,
 }
 
 enum Chore {
@@ -116,6 +112,7 @@ impl Engine {
             instructions: Vec::new(),
             jobs: HashMap::default(),
             queue: VecDeque::new(),
+            batches: HashMap::default(),
             crew: Crew::default(),
             replies: HashMap::default(),
             askers: HashMap::default(),
@@ -350,13 +347,8 @@ impl Engine {
 impl State {
     fn assign(&mut self, start: Start) {
         let entry = self.jobs.get_mut(&start.job).expect("it was submitted");
-        let account = &entry.cell.account;
-        let assignment = Assignment {
-            lease: account.charge("task", start.bytes),
-            unmetered: start.unmetered_bytes.map(|bytes| account.charge("function", bytes)),
-            job: entry.cell.clone(),
-            start,
-        };
+        let assignment = Assignment::new(start, entry.cell.clone());
+        self.batches.extend(assignment.rest.clone().map(|batch| (assignment.ticket, batch)));
         match &mut entry.caller {
             Some((thread, next)) => {
                 *next = Some(Box::new(assignment));

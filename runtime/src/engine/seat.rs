@@ -9,13 +9,14 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use tidemill_spill::Lease;
+use smallvec::SmallVec;
+use tidemill_spill::{Allowance, Lease};
 
-use super::Engine;
 use super::actor::Tally;
 use super::memory::Meter;
+use super::{Assignment, Engine};
 use crate::job::JobCell;
-use crate::machine::{Event, Reply, Role, Ticket};
+use crate::machine::{Event, Metering, Reply, Role, Ticket};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a task works before it asks whether another job has a better claim.
@@ -23,23 +24,22 @@ const TURN: Duration = Duration::from_millis(2);
 /// For each permit, how many tasks may wait for I/O without one.
 const WAITING_FOR_IO_MAX: usize = 8;
 
+/// What the tasks of one batch share.
 pub(crate) struct Seat {
     ticket: Ticket,
-    pub role: Arc<Role>,
+    pub roles: SmallVec<[Arc<Role>; 2]>,
     pub job: Arc<JobCell>,
+    pub allowance: Allowance,
     pub(super) tally: Tally,
+    /// Whether other tasks may be waiting behind the present one.
+    shared: Cell<bool>,
     blocked: Cell<bool>,
     turn_began: Cell<Option<Instant>>,
-    unmetered: RefCell<Option<Unmetered>>,
-    /// Bytes that the task has drawn through leases, which the meter sees too.
+    /// How much was set aside for code that takes no leases, and what is left of that.
+    unmetered: RefCell<Option<(u64, Lease)>>,
+    meter: Cell<Option<Meter>>,
+    /// The most that the present task has drawn through leases, which the meter sees too.
     pub metered_bytes: Cell<u64>,
-}
-
-/// The memory set aside for code that takes no leases.
-struct Unmetered {
-    lease: Lease,
-    bytes: u64,
-    meter: Meter,
 }
 
 thread_local! {
@@ -109,29 +109,30 @@ pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Result<F::Ou
 }
 
 impl Seat {
-    pub(super) fn new(
-        ticket: Ticket,
-        role: Arc<Role>,
-        job: Arc<JobCell>,
-        unmetered: Option<Lease>,
-        first_call: bool,
-    ) -> Self {
-        let meter = |lease: Lease| Unmetered {
-            bytes: lease.bytes(),
-            lease,
-            meter: Meter::start(first_call),
-        };
+    pub(super) fn new(assignment: Assignment) -> Self {
+        let Assignment { ticket, job, roles, lease, unmetered, rest, .. } = assignment;
         job.mark_started();
         Self {
             ticket,
-            role,
+            roles,
             job,
+            allowance: Allowance::new(lease),
             tally: Tally::default(),
+            shared: rest.is_some().into(),
             blocked: false.into(),
             turn_began: None.into(),
-            unmetered: unmetered.map(meter).into(),
+            unmetered: unmetered.map(|lease| (lease.bytes(), lease)).into(),
+            meter: None.into(),
             metered_bytes: 0.into(),
         }
+    }
+
+    /// Makes this the [current](Self::current) seat while `work` runs.
+    pub(super) fn occupy<T>(self: &Rc<Self>, work: impl FnOnce() -> T) -> T {
+        let outer = CURRENT.replace(Some(self.clone()));
+        let done = work();
+        CURRENT.set(outer);
+        done
     }
 
     /// The task that this thread is running.
@@ -144,8 +145,7 @@ impl Seat {
     }
 
     /// Polls an actor until it stops, or until its job is aborted while it waits.
-    pub(super) fn drive(self: &Rc<Self>, actor: &mut (impl Future<Output = ()> + Unpin)) {
-        let outer = CURRENT.replace(Some(self.clone()));
+    pub(super) fn drive(&self, actor: &mut (impl Future<Output = ()> + Unpin)) {
         BELL.with(|(bell, waker)| {
             loop {
                 let rings = bell.rings.load(Acquire);
@@ -161,7 +161,6 @@ impl Seat {
                 self.unblock();
             }
         });
-        CURRENT.set(outer);
     }
 
     fn wait_for_io(&self, bell: &Bell, rings: u64) -> Result<()> {
@@ -196,8 +195,11 @@ impl Seat {
     /// Gives up the permit, and what is set aside for the task's code beyond what it has taken.
     pub fn block(&self, on_job: bool) {
         if !self.blocked.replace(true) {
-            if let Some(Unmetered { lease, meter, .. }) = &mut *self.unmetered.borrow_mut() {
-                lease.shrink_to(meter.touched());
+            if self.shared.take() {
+                self.engine().recall(Some(self.ticket));
+            }
+            if let Some((_, lease)) = &mut *self.unmetered.borrow_mut() {
+                lease.shrink_to(self.meter.get().map_or(0, |meter| meter.touched()));
             }
             self.engine().step(Event::Blocked { ticket: self.ticket, on_job });
         }
@@ -207,12 +209,12 @@ impl Seat {
     pub fn unblock(&self) {
         if self.blocked.replace(false) {
             self.engine().ask(self.ticket, Event::Unblocked { ticket: self.ticket });
-            let lent = self.unmetered.borrow().as_ref().map_or(0, |u| u.bytes - u.lease.bytes());
+            let lent = self.unmetered.borrow().as_ref().map_or(0, |(all, left)| all - left.bytes());
             if lent > 0
                 && let Ok(lease) = self.grow(lent)
-                && let Some(unmetered) = &mut *self.unmetered.borrow_mut()
+                && let Some((_, left)) = &mut *self.unmetered.borrow_mut()
             {
-                unmetered.lease.absorb(lease);
+                left.absorb(lease);
             }
         }
     }
@@ -228,10 +230,16 @@ impl Seat {
         }
     }
 
-    /// Gives back what was set aside for unmetered code, and says what that code took.
+    pub(super) fn start_metering(&self, metering: Metering) {
+        self.metered_bytes.set(0);
+        self.meter.set(
+            (metering != Metering::None).then(|| Meter::start(metering == Metering::FirstCall)),
+        );
+    }
+
+    /// What the present task's unmetered code took.
     pub(super) fn end_metering(&self) -> u64 {
-        let Some(Unmetered { meter, .. }) = &*self.unmetered.borrow() else { return 0 };
-        let touched = meter.touched();
+        let touched = self.meter.take().map_or(0, |meter| meter.touched());
         super::memory::give_back_heap(self.engine(), touched);
         touched.saturating_sub(self.metered_bytes.get())
     }

@@ -106,6 +106,7 @@ impl Supervisor {
         if let Some(monitor) = &engine.monitor {
             monitor.lock().measure(&engine.budget);
         }
+        engine.recall(None);
         engine.step(machine::Event::Tick);
 
         let mut state = engine.state.lock();

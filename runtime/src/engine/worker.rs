@@ -8,9 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::actor::{self, Report};
 use super::{Assignment, Chore, Chores, Engine, State};
-use crate::machine::{Event, Outcome};
+use crate::machine::{Attempt, Event, Outcome};
 use crate::{Error, JobId};
 
 /// As much as a main thread has, since users' functions were written for one.
@@ -67,11 +66,13 @@ impl Engine {
             Err(cause) => {
                 state.crew.looking -= 1;
                 let Some(assignment) = state.queue.pop_back() else { return };
+                let ticket = assignment.ticket;
+                state.batches.remove(&ticket);
                 drop(state);
-                let ticket = assignment.start.ticket;
                 drop(assignment);
                 let cause = Error::from(cause).context("cannot start a worker thread");
-                self.step(Event::Finished { ticket, outcome: Outcome::Failed(cause), touched: 0 });
+                let attempts = [Attempt { outcome: Outcome::Failed(cause), touched: 0 }].into();
+                self.step(Event::Finished { ticket, attempts });
             }
         }
     }
@@ -96,7 +97,7 @@ impl Engine {
     fn work(self: Arc<Self>) {
         let mut next = None;
         while let Some(assignment) = next.take().or_else(|| self.wait_for_work()) {
-            let report = actor::run(&self, assignment);
+            let report = assignment.run();
             let mut chores = Chores::new();
             let mut state = self.state.lock();
             self.report(&mut state, report, &mut chores);
@@ -146,18 +147,11 @@ impl Engine {
                 thread::park();
                 continue;
             };
-            let report = actor::run(self, *assignment);
+            let report = assignment.run();
             let mut chores = Chores::new();
             let mut state = self.state.lock();
             self.report(&mut state, report, &mut chores);
             self.unlock(state, chores);
         }
-    }
-
-    fn report(&self, state: &mut State, report: Report, chores: &mut Chores) {
-        let Report { ticket, outcome, touched, actors, chunk_messages } = report;
-        state.stats.actors += actors;
-        state.stats.chunk_messages += chunk_messages;
-        self.step_locked(state, Event::Finished { ticket, outcome, touched }, chores);
     }
 }

@@ -2,11 +2,14 @@
 
 use std::ops::Bound;
 
+use smallvec::SmallVec;
 use tidemill_spill::Need;
 
-use super::pressure::crowded_out;
+use super::pressure::{crowded_out, too_large};
 use super::walk::Ready;
-use super::{Activity, Instruction, Machine, Rank, Reply, Running, Start, too_large};
+use super::{
+    Activity, Admitted, Garbage, Instruction, Machine, Metering, Rank, Reply, Running, Start,
+};
 use crate::{Demand, JobId};
 
 /// How many jobs are searched for a small task while the first in line waits for memory.
@@ -16,6 +19,14 @@ const SMALL_SHARE: u64 = 32;
 
 /// A task's actor, and room for a small result.
 const ACTOR_BYTES: u64 = 1024;
+
+/// How much work a batch should hold.
+pub(super) const BATCH_NS: u64 = 400_000;
+const BATCH_TASKS_MAX: u64 = 128;
+/// Tasks quicker than this are not worth waking another thread for.
+const WAKE_NS: u64 = 3_000;
+/// A task with more input runs by itself, so that it may take that input instead of copying it.
+const BATCHED_INPUT_BYTES_MAX: u64 = 16 << 10;
 
 /// A job's next task, and what it asks for.
 struct Bid {
@@ -27,6 +38,7 @@ struct Bid {
     /// What it gets unless it is alone and there is less.
     wants: u64,
     unmetered: u64,
+    input_bytes: u64,
 }
 
 /// What one round of admission has found so far.
@@ -117,9 +129,9 @@ impl Machine {
 
     fn bid(&mut self, job: JobId) -> Option<Bid> {
         let state = self.jobs.get_mut(&job).expect("the job is known");
-        let (run, load) = loop {
+        let (run, (input_bytes, load)) = loop {
             let run = state.flow.peek(state.running > 0)?;
-            match state.flow.load_bytes(run.id) {
+            match state.flow.input_bytes(run.id) {
                 Some(load) => break (run, load),
                 None => {
                     state.flow.ready.pop();
@@ -135,7 +147,7 @@ impl Machine {
         });
         // A task that was refused gets twice what it asked for, so that it is refused few times.
         let wants = needs.saturating_add(run.bytes_min).saturating_add(unmetered);
-        Some(Bid { job, run, demand, needs, wants, unmetered })
+        Some(Bid { job, run, demand, needs, wants, unmetered, input_bytes })
     }
 
     /// What is set aside for code that has not been measured yet: a thread's share of a roomy
@@ -173,49 +185,92 @@ impl Machine {
         false
     }
 
-    fn start(&mut self, bid: Bid, alone: bool, out: &mut Vec<Instruction>) {
-        let Bid { job, run, demand, .. } = bid;
-        let bytes = if alone { self.reading.free.max(0) as u64 } else { bid.wants };
-        let unmetered = bid.unmetered.min(bytes - bid.needs);
-        self.reading.free -= bytes as i64;
-
+    fn start(&mut self, first: Bid, alone: bool, out: &mut Vec<Instruction>) {
+        let job = first.job;
+        let bytes = if alone { self.reading.free.max(0) as u64 } else { first.wants };
+        let unmetered_bytes = first.unmetered.min(bytes - first.needs);
         let state = self.jobs.get_mut(&job).expect("the job is known");
-        state.flow.ready.pop();
-        let inputs = state.flow.deliveries(run.id);
-        let owns_inputs = demand.once && demand.retries == 0;
-        if owns_inputs {
-            // The deliveries hold every chunk that this lets go of, so nothing is freed here.
-            state.flow.release_inputs(run.id, &mut super::Garbage::default());
-        }
-        let (consumes, on_caller) = (!state.flow.is_source(run.id), state.standing.on_caller);
         state.running += 1;
-        state.consuming += u32::from(consumes);
+        let on_caller = state.standing.on_caller;
         self.permits -= isize::from(!on_caller);
-        let ticket = self.running.insert(Running {
+        let spreads = self.permits > 0 && !on_caller && state.task_ns > WAKE_NS;
+        let batch_len = if spreads || alone { 1 } else { BATCH_NS / state.task_ns.max(1) };
+
+        let mut start = Start {
+            ticket: self.running.vacant_key(),
             job,
-            run,
-            demand,
-            bytes: bytes - unmetered,
+            roles: SmallVec::new(),
+            tasks: SmallVec::new(),
+            bytes: bytes - unmetered_bytes,
+            unmetered_bytes,
+        };
+        let mut running = Running {
+            job,
+            runs: SmallVec::new(),
+            bytes: start.bytes,
             // A task that shares its bytes with unmetered code has not had them all yet.
-            alone: alone && (unmetered == 0 || run.bytes_min > 0),
-            consumes,
-            owns_inputs,
+            alone: alone && (unmetered_bytes == 0 || first.run.bytes_min > 0),
+            consumes: false,
+            owns_inputs: false,
             on_caller,
             state: Activity::Working,
             since_ns: self.reading.now_ns,
             busy_ns: 0,
+        };
+        self.reading.free -= bytes as i64;
+        self.enlist(&first, &mut start, &mut running);
+
+        let slice = self.reading.capacity / SMALL_SHARE;
+        let is_light =
+            |bid: &Bid| bid.input_bytes <= BATCHED_INPUT_BYTES_MAX && bid.run.attempt == 0;
+        for _ in 1..if is_light(&first) { batch_len.min(BATCH_TASKS_MAX) } else { 1 } {
+            let Some(bid) = self.bid(job).filter(is_light) else { break };
+            let total = (start.bytes + start.unmetered_bytes).saturating_add(bid.wants);
+            if total > slice || self.shortfall(bid.wants + slice) > 0 {
+                break;
+            }
+            self.reading.free -= bid.wants as i64;
+            start.bytes += bid.wants - bid.unmetered;
+            start.unmetered_bytes += bid.unmetered;
+            self.enlist(&bid, &mut start, &mut running);
+        }
+
+        let state = self.jobs.get_mut(&job).expect("the job is known");
+        state.consuming += u32::from(running.consumes);
+        running.owns_inputs =
+            start.tasks.len() == 1 && first.demand.once && first.demand.retries == 0;
+        if running.owns_inputs {
+            // The deliveries hold every chunk that this lets go of, so nothing is freed here.
+            state.flow.release_inputs(first.run.id, &mut Garbage::default());
+        }
+        self.running.insert(running);
+        out.push(Instruction::Start(start));
+    }
+
+    /// Moves the task of `bid` from the ready ones into a batch.
+    fn enlist(&mut self, bid: &Bid, start: &mut Start, running: &mut Running) {
+        let (flow, id) =
+            (&mut self.jobs.get_mut(&bid.job).expect("the job is known").flow, bid.run.id);
+        flow.ready.pop();
+        let role = start.roles.iter().position(|role| role.id.0 == id.stage).unwrap_or_else(|| {
+            start.roles.push(flow.role(id.stage).clone());
+            start.roles.len() - 1
         });
-        out.push(Instruction::Start(Start {
-            ticket,
-            job,
-            stage: state.flow.role(run.id.stage).clone(),
-            task: run.id.task,
-            attempt: run.attempt,
-            bytes: bytes - unmetered,
-            unmetered_bytes: demand.unmetered.map(|_| unmetered),
-            first_call: demand.unmetered.is_some_and(|code| !self.appetites.contains_key(&code)),
+        let metering = match bid.demand.unmetered {
+            None => Metering::None,
+            Some(code) if self.appetites.contains_key(&code) => Metering::LaterCall,
+            Some(_) => Metering::FirstCall,
+        };
+        let inputs = flow.deliveries(id);
+        running.consumes |= inputs.iter().any(|input| matches!(input, super::Delivery::One { .. }));
+        running.runs.push((bid.run, bid.demand));
+        start.tasks.push(Admitted {
+            role,
+            task: id.task,
+            attempt: bid.run.attempt,
+            metering,
             inputs,
-        }));
+        });
     }
 
     /// Whether no task is on its way to finishing.

@@ -222,19 +222,22 @@ impl Flow {
         )
     }
 
-    /// The memory that a task's inputs would add, or `None` if one has to be made again first.
-    pub fn load_bytes(&self, id: TaskId) -> Option<u64> {
-        let (mut sum, mut max) = (0, 0);
+    /// The size of a task's inputs and the memory that reading them would add, or `None` if one has
+    /// to be made again first.
+    pub fn input_bytes(&self, id: TaskId) -> Option<(u64, u64)> {
+        let (mut size, mut sum, mut max) = (0, 0, 0);
         for (_, _, slot) in self.slots(id) {
-            for bytes in slot.chunks.as_ref()?.iter().map(ChunkRef::load_bytes) {
-                (sum, max) = (sum + bytes, max.max(bytes));
+            for chunk in slot.chunks.as_ref()? {
+                let load = chunk.load_bytes();
+                (size, sum, max) = (size + chunk.bytes(), sum + load, max.max(load));
             }
         }
-        Some(match self.role(id.stage).stage.intake {
+        let load = match self.role(id.stage).stage.intake {
             Intake::Together => sum,
             Intake::InTurn => max,
             Intake::Handles => 0,
-        })
+        };
+        Some((size, load))
     }
 
     pub fn deliveries(&self, id: TaskId) -> SmallVec<[Delivery; 2]> {

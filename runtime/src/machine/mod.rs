@@ -2,10 +2,11 @@
 //!
 //! Nothing in here does I/O, reads a clock, waits or drops a chunk. Time and the state of the budget
 //! arrive with each event. This file follows jobs and tasks through their lives; [`admit`] decides
-//! what runs next, and [`pressure`] what to do when it does not fit.
+//! what runs next, [`pressure`] what to do when it does not fit, and [`outcome`] what follows its end.
 
 mod admit;
 mod flow;
+mod outcome;
 mod pressure;
 mod protocol;
 #[cfg(test)]
@@ -18,9 +19,9 @@ use std::collections::{BTreeSet, VecDeque};
 pub(crate) use flow::Flow;
 use foldhash::HashMap;
 use pressure::Pressure;
-pub(crate) use pressure::too_large;
 pub(crate) use protocol::*;
 use slab::Slab;
+use smallvec::SmallVec;
 use walk::Ready;
 
 use crate::{Demand, Error, JobId};
@@ -78,17 +79,20 @@ struct JobState {
     /// The fair clock when it came.
     joined_ns: u64,
     worked_ns: u64,
+    /// How long its latest tasks took, each.
+    task_ns: u64,
     queued: Option<Rank>,
     running: u32,
-    /// How many of the running tasks read chunks, and so may release some.
+    /// How many of the running batches read chunks, and so may release some.
     consuming: u32,
     failure: Option<Error>,
 }
 
+/// A batch that has been started.
 struct Running {
     job: JobId,
-    run: Ready,
-    demand: Demand,
+    /// Its tasks whose end has not been reported.
+    runs: SmallVec<[(Ready, Demand); 1]>,
     /// All that it was admitted with.
     bytes: u64,
     /// It was given all the memory there was to give.
@@ -143,9 +147,8 @@ impl Machine {
         match event {
             Event::Submitted { job, flow, standing } => self.submit(job, flow, standing, out),
             Event::Cancelled { job, cause } => self.fail(job, cause, out),
-            Event::Finished { ticket, outcome, touched } => {
-                self.finish(ticket, outcome, touched, out);
-            }
+            Event::Finished { ticket, attempts } => self.finish(ticket, attempts, out),
+            Event::Recalled { ticket, attempts } => self.recall(ticket, attempts, out),
             Event::Grow { ticket, bytes } => {
                 self.pressure.may_have_victims();
                 self.growing.push_back((ticket, bytes));
@@ -188,7 +191,9 @@ impl Machine {
         let state = JobState {
             flow,
             standing,
-            joined_ns: self.fair_ns, worked_ns: 0,
+            joined_ns: self.fair_ns,
+            worked_ns: 0,
+            task_ns: u64::MAX,
             queued: None,
             running: 0,
             consuming: 0,
@@ -267,75 +272,5 @@ impl Machine {
         (running.state, running.since_ns) = (Activity::Working, self.reading.now_ns);
         self.permits -= isize::from(!running.on_caller);
         out.push(Instruction::Reply(ticket, Reply::Resume));
-    }
-
-    fn finish(
-        &mut self,
-        ticket: Ticket,
-        outcome: Outcome,
-        touched: u64,
-        out: &mut Vec<Instruction>,
-    ) {
-        self.pause(ticket);
-        self.pressure.may_have_victims();
-        let running = self.running.remove(ticket);
-        let state = self.jobs.get_mut(&running.job).expect("it has a task");
-        state.running -= 1;
-        state.consuming -= u32::from(running.consumes);
-        // A call that failed may have stopped before it allocated anything.
-        if let (Some(code), Outcome::Done { .. }) = (running.demand.unmetered, &outcome) {
-            let appetite = self.appetites.entry(code).or_default();
-            *appetite = touched.max(*appetite);
-        }
-        match self.conclude(&running, outcome) {
-            Ok(()) => self.review(running.job, out),
-            Err(_) if self.jobs[&running.job].failure.is_some() => self.review(running.job, out),
-            Err(cause) => self.fail(running.job, cause, out),
-        }
-    }
-
-    /// Keeps an attempt's outputs, or queues another attempt, or says why the job must fail.
-    fn conclude(&mut self, running: &Running, outcome: Outcome) -> Result<(), Error> {
-        let flow = &mut self.jobs.get_mut(&running.job).expect("it has a task").flow;
-        let (run, id) = (running.run, running.run.id);
-        let name = |flow: &Flow| flow.role(id.stage).stage.describe(id.task);
-        let again = match outcome {
-            Outcome::Done { sent, continuation } => {
-                if let Err(cause) = flow.check_continuation(id.stage, continuation.as_deref()) {
-                    self.garbage.chunks.extend(sent.into_iter().map(|(_, chunk)| chunk));
-                    self.garbage.flows.extend(continuation.map(|flow| *flow));
-                    return Err(cause.context(format_args!("{} failed", name(flow))));
-                }
-                if let Some(more) = continuation {
-                    flow.splice(id.stage, *more);
-                }
-                if !running.owns_inputs {
-                    flow.release_inputs(id, &mut self.garbage);
-                }
-                flow.commit(&run, sent, running.busy_ns, &mut self.garbage);
-                self.counts.tasks_done += u64::from(!run.replay);
-                self.counts.replays += u64::from(run.replay);
-                return Ok(());
-            }
-            Outcome::Refused { bytes } => {
-                if running.demand.once || running.alone || bytes > self.reading.capacity {
-                    let offered = if running.alone { running.bytes } else { self.reading.capacity };
-                    return Err(too_large(&name(flow), bytes, offered));
-                }
-                Ready { bytes_min: bytes.max(run.bytes_min + 1), ..run }
-            }
-            Outcome::Failed(_) if run.failures < running.demand.retries => {
-                Ready { failures: run.failures + 1, ..run }
-            }
-            Outcome::Failed(cause) => {
-                return Err(cause.context(match run.failures {
-                    0 => format!("{} failed", name(flow)),
-                    n => format!("{} failed {} times", name(flow), u32::from(n) + 1),
-                }));
-            }
-        };
-        self.counts.retries += 1;
-        flow.ready.push(Ready { attempt: run.attempt.saturating_add(1), ..again });
-        Ok(())
     }
 }

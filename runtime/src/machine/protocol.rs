@@ -8,7 +8,7 @@ use tidemill_spill::{ChunkRef, Lease, Need};
 use super::Flow;
 use crate::{Error, JobId, Outputs, Stage, StageId};
 
-/// Names a task from its start to its end. A ticket is reused afterwards.
+/// Names a batch from its start to its end. A ticket is reused afterwards.
 pub(crate) type Ticket = usize;
 
 /// The world as it is when an event arrives.
@@ -39,11 +39,15 @@ pub(crate) enum Event {
         job: JobId,
         cause: Error,
     },
-    /// `touched` is what the task's unmetered code was measured to take.
+    /// A batch is over. Its first tasks ended like this, and any others were not started.
     Finished {
         ticket: Ticket,
-        outcome: Outcome,
-        touched: u64,
+        attempts: Attempts,
+    },
+    /// A batch is slow. Its first tasks ended like this, the next goes on, and the rest are taken back.
+    Recalled {
+        ticket: Ticket,
+        attempts: Attempts,
     },
     /// Answered by [`Reply::Granted`] or [`Reply::Refused`].
     Grow {
@@ -77,6 +81,14 @@ pub(crate) enum Event {
 }
 
 pub(crate) type Sent = SmallVec<[(u32, ChunkRef); 2]>;
+
+pub(crate) type Attempts = SmallVec<[Attempt; 1]>;
+
+pub(crate) struct Attempt {
+    pub outcome: Outcome,
+    /// What its unmetered code was measured to take.
+    pub touched: u64,
+}
 
 pub(crate) enum Outcome {
     /// The chunks sent to each port, and the graph that a planner continues with.
@@ -136,19 +148,34 @@ pub(crate) struct Garbage {
     pub flows: Vec<Flow>,
 }
 
-/// An attempt at a task, admitted with these bytes.
+/// A batch: tasks of one job that run one after the other, on one permit and one lease. It has more
+/// than one only when they are so quick that a step of the machine for each would be most of the cost.
 pub(crate) struct Start {
     pub ticket: Ticket,
     pub job: JobId,
-    pub stage: Arc<Role>,
+    pub roles: SmallVec<[Arc<Role>; 2]>,
+    pub tasks: SmallVec<[Admitted; 1]>,
+    pub bytes: u64,
+    /// Set aside besides, for code that takes no leases.
+    pub unmetered_bytes: u64,
+}
+
+pub(crate) struct Admitted {
+    /// Its stage's place in the batch's roles.
+    pub role: usize,
     pub task: u32,
     pub attempt: u8,
-    pub bytes: u64,
-    /// Set aside besides for its unmetered code, if it has any.
-    pub unmetered_bytes: Option<u64>,
-    /// No call of that code has been measured yet.
-    pub first_call: bool,
+    pub metering: Metering,
     pub inputs: SmallVec<[Delivery; 2]>,
+}
+
+/// Whether a task calls code that takes no leases.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Metering {
+    None,
+    /// No call of that code has been measured yet.
+    FirstCall,
+    LaterCall,
 }
 
 /// A stage in its job.

@@ -26,9 +26,9 @@ enum Actor {
 struct Playing {
     start: Start,
     lease: Lease,
+    ended: Attempts,
     blocked: bool,
-    /// What it will ask to grow to, if it was admitted with less.
-    hidden_need: u64,
+    refused: bool,
 }
 
 struct World {
@@ -37,6 +37,7 @@ struct World {
     budget: Budget,
     store: Store,
     now_ns: u64,
+    step_ns_max: u64,
     accounts: BTreeMap<JobId, Account>,
     graphs: BTreeMap<JobId, Graph>,
     actors: Vec<Actor>,
@@ -47,6 +48,7 @@ struct World {
     /// Whether tasks fail, grow, block and are cancelled.
     unruly: bool,
     peak: u64,
+    recalls: u64,
     starts: Vec<(JobId, u32, u32)>,
 }
 
@@ -64,7 +66,8 @@ fn random_graph(random: &mut Rng) -> Graph {
             1 if earlier.is_some() => (read.div_ceil(3), Wiring::Row(Link::Groups(3))),
             _ => (random.u32(..25), Wiring::All),
         };
-        let mut next = stage(tasks, random.u64(..4 * MIB))
+        let output_bytes_max = if random.u8(..3) == 0 { 2048 } else { 4 * MIB };
+        let mut next = stage(tasks, random.u64(..output_bytes_max))
             .replayable(random.bool())
             .intake(if random.bool() { Intake::Together } else { Intake::InTurn });
         next.demand.retries = 3;
@@ -93,6 +96,8 @@ impl World {
             budget: Budget::new(capacity),
             store: Store::new(None, None),
             now_ns: 0,
+            step_ns_max: if seed % 2 == 0 { 2_000 } else { 500_000 },
+            recalls: 0,
             accounts: BTreeMap::new(),
             graphs: BTreeMap::new(),
             actors: Vec::new(),
@@ -116,7 +121,7 @@ impl World {
     }
 
     fn step(&mut self, event: Event) {
-        self.now_ns += self.random.u64(..500_000);
+        self.now_ns += self.random.u64(..self.step_ns_max);
         let (capacity, free) = (self.budget.capacity(), self.budget.free());
         let mut out = Vec::new();
         self.machine.step(Reading { now_ns: self.now_ns, capacity, free }, event, &mut out);
@@ -133,12 +138,19 @@ impl World {
     fn obey(&mut self, instruction: Instruction) {
         match instruction {
             Instruction::Start(start) => {
-                self.check_inputs(&start);
-                self.starts.push((start.job, start.stage.id.0, start.task));
+                for task in &start.tasks {
+                    let stage = start.roles[task.role].id;
+                    self.check_inputs(start.job, stage, task);
+                    self.starts.push((start.job, stage.0, task.task));
+                }
                 let lease = self.accounts[&start.job].charge("task", start.bytes);
-                let greedy = self.unruly && start.task % 7 == 3;
-                let hidden_need = if greedy { self.budget.capacity() / 2 } else { 0 };
-                let task = Playing { start, lease, blocked: false, hidden_need };
+                let task = Playing {
+                    start,
+                    lease,
+                    ended: Attempts::new(),
+                    blocked: false,
+                    refused: false,
+                };
                 self.actors.push(Actor::Task(Box::new(task)));
             }
             Instruction::Grant { ticket, job, bytes } => {
@@ -148,9 +160,7 @@ impl World {
             }
             Instruction::Reply(ticket, reply) => {
                 let mut task = self.asking.remove(&ticket).unwrap();
-                if matches!(reply, Reply::Refused(_)) {
-                    task.lease.shrink_to(0);
-                }
+                task.refused = matches!(reply, Reply::Refused(_));
                 self.actors.push(Actor::Task(task));
             }
             Instruction::Spill { bytes, need } => {
@@ -176,65 +186,77 @@ impl World {
     }
 
     /// A task gets exactly the chunks that its wiring names, in order, and all are committed ones.
-    fn check_inputs(&self, start: &Start) {
-        let graph = &self.graphs[&start.job];
-        let node = &graph.nodes[start.stage.id.index()];
+    fn check_inputs(&self, job: JobId, stage: StageId, task: &Admitted) {
+        let graph = &self.graphs[&job];
+        let node = &graph.nodes[stage.index()];
         for (at, ((port, _), edges)) in node.stage.inputs.iter().zip(&node.edges).enumerate() {
             let expected: Vec<u32> = match edges {
-                Some(edges) => edges.producers.of(start.task).collect(),
+                Some(edges) => edges.producers.of(task.task).collect(),
                 None => (0..graph.stage(port.stage).tasks).collect(),
             };
-            let chunks = start.inputs.iter().flat_map(|delivery| match delivery {
+            let chunks = task.inputs.iter().flat_map(|delivery| match delivery {
                 Delivery::One { input, chunk } if *input == at => std::slice::from_ref(chunk),
                 Delivery::All { input, outputs } if *input == at => outputs.chunks(),
                 _ => &[],
             });
             let got: Vec<_> = chunks.map(|chunk| (chunk.id().stage, chunk.id().task)).collect();
-            assert!(got.iter().all(|&(stage, task)| self.done.contains(&(start.job, stage, task))));
+            assert!(got.iter().all(|&(stage, task)| self.done.contains(&(job, stage, task))));
             assert!(got.into_iter().eq(expected.into_iter().map(|task| (port.stage.0, task))));
         }
     }
 
-    fn play(&mut self, mut task: Box<Playing>) {
-        let (ticket, job) = (task.start.ticket, task.start.job);
+    /// Lets the first task of a batch do one thing.
+    fn play(&mut self, mut batch: Box<Playing>) {
+        let (ticket, task) = (batch.start.ticket, &batch.start.tasks[0]);
         let roll = if self.unruly { self.random.u8(..20) } else { u8::MAX };
-        let event = if std::mem::take(&mut task.blocked) {
+        let need = if self.unruly && task.task % 7 == 3 { self.budget.capacity() / 2 } else { 0 };
+        let event = if std::mem::take(&mut batch.blocked) {
             Event::Unblocked { ticket }
-        } else if task.lease.bytes() == 0 {
-            let outcome = Outcome::Refused { bytes: task.hidden_need };
-            return self.finish(*task, outcome);
-        } else if task.lease.bytes() < task.hidden_need {
-            Event::Grow { ticket, bytes: task.hidden_need - task.lease.bytes() }
+        } else if batch.refused {
+            return self.end_task(batch, Outcome::Refused { bytes: need });
+        } else if batch.lease.bytes() < need {
+            Event::Grow { ticket, bytes: need - batch.lease.bytes() }
         } else if roll < 3 {
             Event::Yielded { ticket }
         } else if roll == 3 {
-            task.blocked = true;
-            self.actors.push(Actor::Task(task));
+            batch.blocked = true;
+            self.actors.push(Actor::Task(batch));
             return self.step(Event::Blocked { ticket, on_job: false });
-        } else if roll == 4 && task.start.attempt < 2 {
-            return self.finish(*task, Outcome::Failed(Error::invalid("flaky")));
+        } else if roll == 4 && task.attempt < 2 {
+            return self.end_task(batch, Outcome::Failed(Error::invalid("flaky")));
+        } else if roll == 5 && batch.start.tasks.len() > 1 {
+            self.recalls += 1;
+            batch.start.tasks.truncate(1);
+            let attempts = std::mem::take(&mut batch.ended);
+            self.actors.push(Actor::Task(batch));
+            return self.step(Event::Recalled { ticket, attempts });
         } else {
-            let Playing { start, mut lease, .. } = *task;
-            let id = ChunkId { stage: start.stage.id.0, task: start.task, ..ChunkId::default() };
-            lease.shrink_to(start.stage.stage.demand.bytes);
+            let (job, role) = (batch.start.job, &batch.start.roles[task.role]);
+            let id = ChunkId { stage: role.id.0, task: task.task, ..ChunkId::default() };
+            let bytes = role.stage.demand.bytes;
+            batch.lease.shrink_to(batch.lease.bytes() - bytes);
+            let lease = self.accounts[&job].charge("output", bytes);
             let value = Value { value: Box::new(()), encoder: Some(|_, _| Ok(())), lease };
-            let need: Need = start.stage.needs[0];
-            let chunk = self.store.insert(id, Content::Value(value), need);
+            let need: Need = role.needs[0];
+            let sent = smallvec::smallvec![(0, self.store.insert(id, Content::Value(value), need))];
             let first = self.done.insert((job, id.stage, id.task));
-            assert!(first || start.stage.stage.replayable, "a task was committed twice");
-            drop(start);
-            let outcome =
-                Outcome::Done { sent: smallvec::smallvec![(0, chunk)], continuation: None };
-            return self.step(Event::Finished { ticket, outcome, touched: 0 });
+            assert!(first || role.stage.replayable, "a task was committed twice");
+            return self.end_task(batch, Outcome::Done { sent, continuation: None });
         };
-        self.asking.insert(ticket, task);
+        self.asking.insert(ticket, batch);
         self.step(event);
     }
 
-    fn finish(&mut self, task: Playing, outcome: Outcome) {
-        let ticket = task.start.ticket;
-        drop(task);
-        self.step(Event::Finished { ticket, outcome, touched: 0 });
+    fn end_task(&mut self, mut batch: Box<Playing>, outcome: Outcome) {
+        batch.start.tasks.remove(0);
+        let goes_on = matches!(outcome, Outcome::Done { .. }) && !batch.start.tasks.is_empty();
+        batch.ended.push(Attempt { outcome, touched: 0 });
+        if goes_on {
+            return self.actors.push(Actor::Task(batch));
+        }
+        let (ticket, attempts) = (batch.start.ticket, std::mem::take(&mut batch.ended));
+        drop(batch);
+        self.step(Event::Finished { ticket, attempts });
     }
 
     /// Lets one actor take one step, or time pass if there is none.
@@ -305,14 +327,15 @@ fn unruly_world(seed: u64) -> World {
 
 #[test]
 fn random_jobs_finish_inside_the_budget_whatever_the_order_of_events() {
-    let (mut spilled, mut replays, mut retries) = (0, 0, 0);
-    for seed in 0..1500 {
+    let (mut spilled, mut replays, mut retries, mut recalls) = (0, 0, 0, 0);
+    for seed in 0..4000 {
         let world = unruly_world(seed);
         spilled += world.store.usage().written_bytes;
         replays += world.machine.counts.replays;
         retries += world.machine.counts.retries;
+        recalls += world.recalls;
     }
-    assert!(spilled > 0 && replays > 0 && retries > 0);
+    assert!(spilled > 0 && replays > 0 && retries > 0 && recalls > 0);
 }
 
 #[test]
