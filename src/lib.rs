@@ -1,2 +1,48 @@
-//! x
+//! Dask's way of working, in Rust: lazy collections that run on a network of actors, inside the
+//! memory they are given.
+//!
+//! Build a lazy value, then [compute](Lazy::compute) it. A [`Runtime`] lowers it to stages of tasks,
+//! admits those by the bytes they need, and spills chunks to mapped files when its limit binds.
+//!
+//! ```
+//! # #[cfg(feature = "array")] {
+//! use tidemill::prelude::*;
+//!
+//! let runtime = Runtime::builder().memory_limit("128MiB").build()?;
+//! let x = Array::linspace(0.0, 1.0, 50_000_000)?; // 400 MB, never all in memory
+//! let (mean, max) = runtime.compute((x.mean(..)?, x.max(..)?))?; // one pass serves both
+//! assert!((mean.item::<f64>()? - 0.5).abs() < 1e-9 && max.item::<f64>()? == 1.0);
+//! # }
+//! # Ok::<(), tidemill::Error>(())
+//! ```
+//!
+//! | module | what it holds |
+//! |---|---|
+//! | [`prelude`] | what most programs need |
+//! | `array` | n-dimensional arrays |
+//! | `dataset` | arrays with named dimensions, and NetCDF |
+//! | [`runtime`] | stages, kernels and events, to build a collection of your own |
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "dataset")]
+mod plot;
+
+#[cfg(feature = "dataset")]
+pub use plot::Plot;
+#[cfg(feature = "array")]
+pub use tidemill_array as array;
+#[cfg(feature = "dataset")]
+pub use tidemill_dataset as dataset;
 pub use tidemill_runtime as runtime;
+pub use tidemill_runtime::{Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler};
+
+/// What most programs need.
+pub mod prelude {
+    #[cfg(feature = "dataset")]
+    pub use crate::Plot;
+    #[cfg(feature = "array")]
+    pub use crate::array::{Array, Chunk, DType, Statistic, Values, s};
+    #[cfg(feature = "dataset")]
+    pub use crate::dataset::{DataArray, Dataset, Field};
+    pub use crate::{Collection, Lazy, Runtime, Scheduler};
+}

@@ -1,0 +1,34 @@
+//! Tidemill's lazy, chunked n-dimensional arrays.
+//!
+//! An [`Array`] is an expression. Computing it fuses reading, slicing, elementwise arithmetic and
+//! partial reductions into tasks that work through cache-sized tiles, and stores chunks only where
+//! one stage has to wait for another. The result is [`Values`], which holds an `ndarray`.
+//!
+//! To read a format of your own, implement [`Source`]; [`region`] and [`copy`] have what it takes.
+
+pub mod copy;
+mod dtype;
+mod expr;
+mod grid;
+mod io;
+mod layout;
+mod lower;
+mod node;
+mod number;
+mod ops;
+mod reduce;
+pub mod region;
+mod simd;
+mod source;
+mod values;
+
+pub use dtype::{DType, Scalar};
+pub use grid::{Cuts, Grid};
+pub use io::{Flat, InputFile, Placement, Save};
+pub use layout::{Chunk, Chunks};
+pub use node::Array;
+pub use ops::{Index, Operand};
+pub use reduce::{Axes, Reduction, Statistic};
+pub use source::{Reader, Source, reader};
+pub use values::{Element, Values};
+pub use {ndarray, num_complex};

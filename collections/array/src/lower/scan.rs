@@ -1,0 +1,205 @@
+//! The blockwise stage: each task evaluates its box tile by tile, and hands each tile to every
+//! consumer. Reading, arithmetic and partial reductions so need no temporary the size of a chunk.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::spill::ChunkRef;
+use tidemill_runtime::{Erase, Kernel, Plan, Port, Portable, Result, Stage, Task, Wiring};
+
+use super::{CHUNK_BYTES_MAX, Feed, Lowered};
+use crate::expr::Stored;
+use crate::layout::{Layout, Wishes};
+use crate::region::{Span, volume};
+use crate::{Array, Grid};
+
+/// A task that holds no chunk reads this much at most: more would only balance the threads worse.
+const STREAMED_BYTES_MAX: usize = 32 << 20;
+/// Less than this is not worth a task of its own.
+const TASK_BYTES_MIN: usize = 256 << 10;
+const TASKS_FOR_EACH_THREAD: usize = 4;
+/// An automatic chunk takes at most this part of a thread's share of the limit.
+const CHUNKS_IN_A_SHARE: u64 = 16;
+
+/// An operation that takes an array in tiles, in any order.
+pub(crate) trait Consumer: Send + Sync {
+    fn name(&self) -> String;
+
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    /// Adds any stage that must run first.
+    fn prepare(
+        &self,
+        plan: &mut Plan,
+        input: &Array,
+        grid: &Grid,
+        tile_elements: usize,
+    ) -> Result<Prepared>;
+
+    /// Adds the stages that follow, given what the scan's tasks sent.
+    fn complete(&self, _plan: &mut Plan, sent: Stored) -> Result<Stored> {
+        Ok(sent)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Needs {
+    /// The axes that it folds; empty if none.
+    pub folded: Vec<bool>,
+    /// What it holds for each element of a task's box along the other axes.
+    pub held_bytes: usize,
+    /// Whether it writes somewhere that is row-major and slow to seek in.
+    pub long_rows: bool,
+}
+
+pub(crate) struct Prepared {
+    pub sink: Portable<dyn Sink>,
+    /// A stage whose one chunk every task needs.
+    pub prelude: Option<Port>,
+    pub memory: u64,
+    pub replayable: bool,
+}
+
+/// A consumer as its tasks see it.
+pub(crate) trait Sink: Send + Sync {
+    fn open<'a>(
+        &'a self,
+        task: &'a Task,
+        region: &'a [Span],
+        prelude: Option<&ChunkRef>,
+    ) -> Result<Box<dyn Drain + 'a>>;
+}
+
+impl<S: Sink + 'static> Erase<S> for dyn Sink {
+    fn erase(sink: Arc<S>) -> Arc<Self> {
+        sink
+    }
+}
+
+/// A consumer in one task.
+pub(crate) trait Drain {
+    /// Where to evaluate the tile into, instead of being given it.
+    fn place(&mut self, _tile: &[Span]) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn take(&mut self, tile: &[Span], elements: &[u8]) -> Result<()>;
+
+    fn finish(self: Box<Self>, _task: &Task, _port: u32) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Scan {
+    feed: Feed,
+    grid: Grid,
+    /// Each with the input that brings its prelude's chunk.
+    sinks: Vec<(Portable<dyn Sink>, Option<usize>)>,
+}
+
+impl Kernel for Scan {
+    async fn run(&self, task: &mut Task) -> Result<()> {
+        let (task, region) = (&*task, self.grid.region(task.index() as usize));
+        let drains = self.sinks.iter().map(|(sink, prelude)| {
+            sink.open(task, &region, prelude.map(|input| &task.input(input)[0]))
+        });
+        let mut drains = drains.collect::<Result<Vec<_>>>()?;
+        let size = self.feed.expr.dtype.size();
+        let mut buffer = task.buffer("tile", self.feed.tile_elements() * size)?;
+        self.feed.try_each_tile(task, 0, &region, |tile, reader| {
+            let (first, others) = drains.split_first_mut().expect("a scan has a consumer");
+            let elements = match first.place(tile) {
+                Some(place) => {
+                    reader.read(tile, place)?;
+                    &*place
+                }
+                None => {
+                    let elements = &mut buffer[..volume(tile) * size];
+                    reader.read(tile, elements)?;
+                    first.take(tile, elements)?;
+                    &*elements
+                }
+            };
+            others.iter_mut().try_for_each(|drain| drain.take(tile, elements))
+        })?;
+        drains.into_iter().zip(0..).try_for_each(|(drain, port)| drain.finish(task, port))
+    }
+}
+
+/// The bytes of an automatic chunk in this plan.
+pub(crate) fn chunk_bytes(plan: &Plan) -> usize {
+    CHUNK_BYTES_MAX.min((plan.share() / CHUNKS_IN_A_SHARE) as usize).max(1)
+}
+
+fn suited(layout: &Layout, input: &Array, needs: &[Needs]) -> Layout {
+    let mut layout = layout.clone();
+    if let Some(last) = input.shape().iter().rposition(|&len| len > 1) {
+        layout.0[last].hot |= needs.iter().any(|needs| needs.long_rows);
+    }
+    layout
+}
+
+fn choose_grid(plan: &Plan, input: &Array, fused: &Lowered, needs: &[Needs]) -> (Grid, Vec<bool>) {
+    let folded: Vec<bool> = (0..input.ndim())
+        .map(|axis| needs.iter().all(|n| n.folded.get(axis) == Some(&true)))
+        .collect();
+    let held_bytes: usize = needs.iter().map(|needs| needs.held_bytes).sum();
+    let mut pinned_bytes = 0;
+    fused.expr.each_stored(&mut |stored, dtype| {
+        let is_broadcast = stored.grid.shape().iter().product::<usize>() * 16 < input.size();
+        pinned_bytes += if is_broadcast { 0 } else { dtype.size() };
+    });
+    let size = input.dtype().size();
+    let spread =
+        (input.size() / (plan.threads() * TASKS_FOR_EACH_THREAD)).max(TASK_BYTES_MIN / size);
+    let most =
+        (2 * chunk_bytes(plan)).checked_div(pinned_bytes).unwrap_or(STREAMED_BYTES_MAX / size);
+    let wishes = Wishes {
+        elements: spread.min(most),
+        folded,
+        unfolded_elements_max: chunk_bytes(plan).checked_div(held_bytes),
+    };
+    (suited(&fused.layout, input, needs).grid(input.shape(), &wishes), wishes.folded)
+}
+
+/// Adds one stage that feeds `input` to all the consumers, and what follows for each.
+pub(super) fn scan(
+    plan: &mut Plan,
+    input: &Array,
+    fused: &Lowered,
+    consumers: &[&dyn Consumer],
+) -> Result<Vec<Stored>> {
+    let needs: Vec<Needs> = consumers.iter().map(|consumer| consumer.needs()).collect();
+    let (grid, folded) = choose_grid(plan, input, fused, &needs);
+    let layout = suited(&input.0.layout, input, &needs);
+    let feed = Feed::new(fused.expr.clone(), layout, folded, grid.largest().iter().product());
+
+    let (mut memory, mut replayable) = (feed.scratch_bytes(), !fused.expr.cost.custom);
+    let (mut sinks, mut preludes) = (Vec::new(), Vec::new());
+    for consumer in consumers {
+        let prepared = consumer.prepare(plan, input, &grid, feed.tile_elements())?;
+        sinks.push((prepared.sink, prepared.prelude.map(|_| feed.inputs() + preludes.len())));
+        preludes.extend(prepared.prelude);
+        memory = memory.saturating_add(prepared.memory);
+        replayable &= prepared.replayable;
+    }
+
+    let names =
+        fused.expr.name().into_iter().chain(consumers.iter().map(|consumer| consumer.name()));
+    let kernel = Scan { feed: feed.clone(), grid: grid.clone(), sinks };
+    let stage = Stage::new(names.collect::<Vec<_>>().join(", "), grid.tasks()?, kernel);
+    let (stage, input_bytes) = feed.wire(stage, |task| grid.region(task));
+    let stage =
+        preludes.into_iter().fold(stage, |stage, prelude| stage.input(prelude, Wiring::All));
+    let stage = stage
+        .ports(consumers.len() as u32)
+        .memory(memory)
+        .input_bytes(input_bytes)
+        .replayable(replayable);
+    let stage = plan.add(stage)?;
+    let sent = |port| Stored { port: stage.port(port), grid: grid.clone() };
+    consumers.iter().zip(0..).map(|(consumer, port)| consumer.complete(plan, sent(port))).collect()
+}
