@@ -46,3 +46,22 @@ pub mod prelude {
     pub use crate::dataset::{DataArray, Dataset, Field};
     pub use crate::{Collection, Lazy, Runtime, Scheduler};
 }
+
+/// Compiles and runs the samples in the README and the book.
+#[cfg(all(doctest, feature = "default"))]
+mod samples {
+    macro_rules! pages {
+        ($($name:ident $path:literal)+) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )+};
+    }
+
+    pages! {
+        readme "../README.md"
+        introduction "../book/src/introduction.md"
+        arrays "../book/src/arrays.md"
+        datasets "../book/src/datasets.md"
+        configuration "../book/src/configuration.md"
+    }
+}

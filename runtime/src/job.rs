@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tidemill_spill::Account;
 
-use crate::engine::{Engine, Seat};
+use crate::engine::{Engine, Seat, TaskCounts};
 use crate::error::drop_guarded;
 use crate::graph::Given;
 use crate::machine::{Event, Flow, Standing};
@@ -76,7 +76,7 @@ struct Life {
     /// Whether a handle is left to read the result.
     abandoned: bool,
     result: Option<Result<Results>>,
-    tasks: (u64, u64),
+    tasks: TaskCounts,
     wakers: SmallVec<[Waker; 1]>,
     dependents: SmallVec<[Arc<JobCell>; 1]>,
     /// The job's tasks that are asleep, and have to hear of an abort.
@@ -97,7 +97,7 @@ impl Job {
             life: Mutex::default(),
         });
         match graph {
-            Err(error) => cell.clone().settle(Err(error), (0, 0)),
+            Err(error) => cell.settle(Err(error), (0, 0)),
             Ok(graph) if standing.on_caller => cell.run_here(graph),
             Ok(graph) => cell.hold(graph),
         }
@@ -250,7 +250,7 @@ impl JobCell {
         let ended = |job: &Job| block_on(poll_fn(|context| job.poll_ended(context)), None);
         let awaited = graph.awaited().try_for_each(ended);
         if let Err(error) = awaited {
-            return self.clone().settle(Err(error), (0, 0));
+            return self.settle(Err(error), (0, 0));
         }
         let parent = Seat::current();
         parent.iter().for_each(|seat| seat.block(true));
@@ -263,7 +263,7 @@ impl JobCell {
             .awaited()
             .find_map(|job| job.0.cell.life.lock().result.as_ref()?.as_ref().err().cloned());
         if let Some(error) = failure {
-            self.clone().settle(Err(error), (0, 0));
+            self.settle(Err(error), (0, 0));
             return in_turn(move || drop(graph));
         }
         for node in &mut graph.nodes {
@@ -277,7 +277,7 @@ impl JobCell {
         }
         match Flow::prepare(graph, &self.account) {
             Ok(flow) => self.engine.submit(self, flow),
-            Err(error) => self.clone().settle(Err(error), (0, 0)),
+            Err(error) => self.settle(Err(error), (0, 0)),
         }
     }
 
@@ -292,14 +292,14 @@ impl JobCell {
         drop(life);
         match held {
             Some(graph) => {
-                self.clone().settle(Err(Error::cancelled()), (0, 0));
+                self.settle(Err(Error::cancelled()), (0, 0));
                 in_turn(move || drop(graph));
             }
             None => self.engine.step(Event::Cancelled { job: self.id, cause: Error::cancelled() }),
         }
     }
 
-    pub fn settle(self: Arc<Self>, mut result: Result<Results>, tasks: (u64, u64)) {
+    pub fn settle(&self, mut result: Result<Results>, tasks: TaskCounts) {
         let mut life = self.life.lock();
         let mut unread = None;
         if life.cancelled || life.abandoned {

@@ -102,7 +102,7 @@ pub(crate) struct Cell {
     raw_len: Option<usize>,
     load_bytes: AtomicU64,
     place: Mutex<Place>,
-    _handle: Lease,
+    handle: Lease,
 }
 
 /// A handle on a chunk. The chunk's memory or disk is given back when its last handle drops.
@@ -117,7 +117,7 @@ impl ChunkRef {
             bytes: lease.bytes(),
             raw_len: if let Content::Bytes(buffer) = &content { Some(buffer.len()) } else { None },
             load_bytes: 0.into(),
-            _handle: lease.beside("chunk handle", HANDLE_BYTES),
+            handle: lease.beside("chunk handle", HANDLE_BYTES),
             place: Mutex::new(Place::Memory(Arc::new(content))),
         }))
     }
@@ -125,6 +125,11 @@ impl ChunkRef {
     /// The chunk's stable id.
     pub fn id(&self) -> ChunkId {
         self.0.id
+    }
+
+    /// The job that made it.
+    pub fn job(&self) -> u64 {
+        self.0.handle.account().job()
     }
 
     /// The memory that the chunk takes when it is resident.

@@ -224,16 +224,20 @@ pub fn swap_bytes(bytes: &mut [u8], size: usize) {
 /// Gathers elements whose bytes were stored plane by plane, as the shuffle filters of HDF5 and Blosc
 /// leave them. `target` gets the elements from the `first` on.
 pub fn unshuffle(planes: &[u8], size: usize, first: usize, target: &mut [u8]) {
-    let (plane_len, len) = (planes.len() / size, target.len() / size);
-    for_size!(size, N => {
-        let planes: [&[u8]; N] = std::array::from_fn(|byte| &planes[byte * plane_len + first..][..len]);
-        let target = &mut target.as_chunks_mut::<N>().0[..len];
-        vectorized!(for (at, element) in target.iter_mut().enumerate() {
+    #[inline(always)]
+    fn gather<const N: usize>(planes: &[u8], first: usize, target: &mut [[u8; N]]) {
+        let (plane_len, len) = (planes.len() / N, target.len());
+        let mut each: [&[u8]; N] = [&[]; N];
+        for (byte, plane) in each.iter_mut().enumerate() {
+            *plane = &planes[byte * plane_len + first..][..len];
+        }
+        for at in 0..len {
             for byte in 0..N {
-                element[byte] = planes[byte][at];
+                target[at][byte] = each[byte][at];
             }
-        });
-    });
+        }
+    }
+    for_size!(size, N => vectorized!(gather::<N>(planes, first, target.as_chunks_mut().0)));
 }
 
 /// Calls `visit` with each run of a dense box that is contiguous at `to` too: its bytes in the box,

@@ -176,7 +176,7 @@ macro_rules! scalars {
 scalars! {
     Bool: bool => |value| value;
     Int: u8, i8, u16, i16, u32, i32, u64, i64, usize, isize => |value| value as i128;
-    Float: f32, f64 => |value| value.into();
+    Float: f32, f64 => |value| value as _;
     Complex: Complex32, Complex64 => |value| Complex64::new(value.re as _, value.im as _);
 }
 

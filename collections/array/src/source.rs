@@ -27,7 +27,8 @@ pub trait Source: Send + Sync {
 
 /// Reads boxes of an array, one after another.
 pub trait Reader {
-    /// Fills `out` with the elements of `region`, in row-major order. The region is never empty.
+    /// Fills `out` with the elements of `region`, in row-major order. The region is never empty, and a
+    /// `bool` is written as 0 or 1.
     ///
     /// # Errors
     /// If the data cannot be read.

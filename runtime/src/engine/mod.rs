@@ -33,7 +33,7 @@ use crate::error::{catch_panic, drop_guarded};
 use crate::job::JobCell;
 use crate::machine::{self, Flow, Garbage, Instruction, Machine, Reading, Reply, Start, Ticket};
 use crate::runtime::Owner;
-use crate::{Error, ErrorKind, Event, JobId, Observer, Progress, Results, Stats};
+use crate::{Error, ErrorKind, Event, JobId, Observer, Progress, Result, Results, Stats};
 
 pub(crate) struct Engine {
     pub budget: Budget,
@@ -75,18 +75,36 @@ struct State {
 }
 
 struct Entry {
-    cell: Arc<JobCell>,
+    ending: Arc<Ending>,
     /// The thread that runs this job's tasks itself, and the one it is to run next.
     caller: Option<(Thread, Option<Box<Assignment>>)>,
 }
 
+/// Announces a job's end when its last holder lets go. Whoever is still dropping or spilling the
+/// job's chunks holds it, so that a caller who is woken finds their memory and disk given back.
+struct Ending {
+    cell: Arc<JobCell>,
+    result: Mutex<Option<(Result<Results>, TaskCounts)>>,
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        if let Some((result, tasks)) = self.result.get_mut().take() {
+            self.cell.settle(result, tasks);
+        }
+    }
+}
+
 enum Chore {
-    Release { garbage: Garbage, report: bool },
+    Release { garbage: Garbage, report: bool, ending: Arc<Ending> },
     Spill { bytes: u64, need: Need },
-    End { job: Arc<JobCell>, flow: Box<Flow>, failure: Option<Error>, was_last: bool },
+    End { ending: Arc<Ending>, flow: Box<Flow>, failure: Option<Error>, was_last: bool },
     Hire,
     Watch,
 }
+
+/// How many of a job's tasks are done, and how many it has.
+pub(crate) type TaskCounts = (u64, u64);
 
 type Chores = SmallVec<[Chore; 2]>;
 
@@ -153,7 +171,10 @@ impl Engine {
             state.tasks_before = state.machine.counts.tasks_done;
         }
         let caller = standing.on_caller.then(|| (thread::current(), None));
-        state.jobs.insert(job, Entry { cell: cell.clone(), caller });
+        state.jobs.insert(
+            job,
+            Entry { ending: Arc::new(Ending { cell: cell.clone(), result: None.into() }), caller },
+        );
         if !std::mem::replace(&mut state.watching, true) {
             chores.push(Chore::Watch);
         }
@@ -214,19 +235,21 @@ impl Engine {
                 Instruction::Start(start) => state.assign(start),
                 Instruction::Reply(ticket, reply) => state.reply(ticket, reply),
                 Instruction::Grant { ticket, job, bytes } => {
-                    let lease = state.jobs[&job].cell.account.charge("task", bytes);
+                    let lease = state.jobs[&job].ending.cell.account.charge("task", bytes);
                     state.reply(ticket, Reply::Granted(lease));
                 }
-                Instruction::Abort(job) => state.jobs[&job].cell.abort(),
+                Instruction::Abort(job) => state.jobs[&job].ending.cell.abort(),
                 Instruction::Spill { bytes, need } => chores.push(Chore::Spill { bytes, need }),
-                Instruction::Release { garbage, report } => {
-                    chores.push(Chore::Release { garbage, report });
+                Instruction::Release { job, garbage, report } => {
+                    let ending = state.jobs[&job].ending.clone();
+                    chores.push(Chore::Release { garbage, report, ending });
                 }
                 Instruction::Ended { job, flow, failure } => {
-                    let Entry { cell, caller } = state.jobs.remove(&job).expect("it was submitted");
+                    let Entry { ending, caller } =
+                        state.jobs.remove(&job).expect("it was submitted");
                     caller.inspect(|(thread, _)| thread.unpark());
                     let was_last = state.jobs.is_empty();
-                    chores.push(Chore::End { job: cell, flow, failure, was_last });
+                    chores.push(Chore::End { ending, flow, failure, was_last });
                 }
             }
         }
@@ -240,8 +263,9 @@ impl Engine {
         drop(state);
         for chore in chores {
             match chore {
-                Chore::Release { garbage, report } => {
+                Chore::Release { garbage, report, ending } => {
                     drop_guarded(garbage);
+                    drop(ending);
                     if report {
                         self.step(machine::Event::Released);
                     }
@@ -249,8 +273,8 @@ impl Engine {
                 Chore::Spill { bytes, need } => {
                     self.supervisor.do_send(supervisor::Spill { bytes, need });
                 }
-                Chore::End { job, flow, failure, was_last } => {
-                    self.end(job, flow, failure, was_last)
+                Chore::End { ending, flow, failure, was_last } => {
+                    self.end(&ending, flow, failure, was_last)
                 }
                 Chore::Hire => self.hire(),
                 Chore::Watch => self.supervisor.do_send(supervisor::Watch),
@@ -260,12 +284,12 @@ impl Engine {
 
     fn end(
         self: &Arc<Self>,
-        job: Arc<JobCell>,
+        ending: &Ending,
         flow: Box<Flow>,
         failure: Option<Error>,
         was_last: bool,
     ) {
-        let tasks = (flow.tasks_done, flow.tasks_total);
+        let (job, tasks) = (&ending.cell, (flow.tasks_done, flow.tasks_total));
         let result = match failure {
             None => Ok(Results { outputs: flow.results(), account: job.account.clone() }),
             Some(failure) => Err(failure),
@@ -276,7 +300,7 @@ impl Engine {
         if was_last && !self.observers.is_empty() {
             self.emit(&Event::Progress(&self.progress(tasks, true)));
         }
-        job.settle(result, tasks);
+        *ending.result.lock() = Some((result, tasks));
     }
 
     /// Cancels every job, and waits for the workers to stop.
@@ -311,7 +335,7 @@ impl Engine {
     }
 
     /// How many of a running job's tasks are done, and how many it has.
-    pub fn tasks_of(&self, job: JobId) -> Option<(u64, u64)> {
+    pub fn tasks_of(&self, job: JobId) -> Option<TaskCounts> {
         self.state.lock().machine.progress(job)
     }
 
@@ -319,7 +343,7 @@ impl Engine {
         self.state.lock().jobs.len()
     }
 
-    pub fn progress(&self, (tasks_done, tasks_total): (u64, u64), ended: bool) -> Progress {
+    pub fn progress(&self, (tasks_done, tasks_total): TaskCounts, ended: bool) -> Progress {
         let resident = self.monitor.as_ref().map(|monitor| monitor.lock().resident());
         Progress {
             tasks_done,
@@ -347,7 +371,7 @@ impl Engine {
 impl State {
     fn assign(&mut self, start: Start) {
         let entry = self.jobs.get_mut(&start.job).expect("it was submitted");
-        let assignment = Assignment::new(start, entry.cell.clone());
+        let assignment = Assignment::new(start, entry.ending.cell.clone());
         self.batches.extend(assignment.rest.clone().map(|batch| (assignment.ticket, batch)));
         match &mut entry.caller {
             Some((thread, next)) => {

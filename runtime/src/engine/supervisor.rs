@@ -10,7 +10,7 @@ use tidemill_spill::Need;
 use super::{Engine, Parts};
 use crate::error::{catch_panic, drop_guarded};
 use crate::runtime::Owner;
-use crate::{Error, ErrorKind, Event, Result, machine};
+use crate::{Error, ErrorKind, Event, JobId, Result, machine};
 
 const TICK: Duration = Duration::from_millis(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -188,8 +188,11 @@ impl Handler<Spill> for Spiller {
         while freed < bytes
             && let Some(chunk) = victims.next()
         {
+            let ending =
+                engine.state.lock().jobs.get(&JobId(chunk.job())).map(|job| job.ending.clone());
             let spilled = catch_panic(|| Ok(engine.store.spill(&chunk)?));
             drop_guarded(chunk);
+            drop(ending);
             match spilled {
                 Ok(bytes) => freed += bytes,
                 // A value that cannot be serialized does not keep the others from spilling.

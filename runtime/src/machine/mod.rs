@@ -163,7 +163,6 @@ impl Machine {
             Event::SpillEnded { dry, failure } => self.pressure.spill_ended(dry, failure),
             Event::Tick => self.pressure.tick(),
         }
-        self.release_garbage(out);
         self.admit(out);
     }
 

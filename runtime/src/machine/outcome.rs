@@ -75,7 +75,9 @@ impl Machine {
         state.flow.ready.extend(runs.map(|(run, _)| run));
         // It rises at once and falls by halves, so that batches grow only while tasks stay quick.
         state.task_ns = terms.task_ns.max(state.task_ns.min(super::admit::BATCH_NS) / 2);
-        match failure.filter(|_| state.failure.is_none()) {
+        let failure = failure.filter(|_| state.failure.is_none());
+        self.release_garbage(terms.job, out);
+        match failure {
             Some(cause) => self.fail(terms.job, cause, out),
             None => self.review(terms.job, out),
         }

@@ -3,7 +3,7 @@
 use tidemill_spill::{Bytes, Need};
 
 use super::{Instruction, Machine};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, JobId};
 
 /// A spill frees this share of the budget beyond what is lacking, so that it runs ahead of the work.
 const AHEAD_SHARE: u64 = 8;
@@ -80,13 +80,13 @@ impl Machine {
         }
         let lacking = self.shortfall(bytes);
         if need == Need::Soon {
-            for state in self.jobs.values_mut() {
+            let dropping = self.jobs.iter_mut().find_map(|(&job, state)| {
                 state.flow.drop_cheap(lacking, &mut self.garbage);
-                if !self.garbage.chunks.is_empty() {
-                    break;
-                }
+                (!self.garbage.chunks.is_empty()).then_some(job)
+            });
+            if let Some(job) = dropping {
+                self.release_garbage(job, out);
             }
-            self.release_garbage(out);
             if self.pressure.releasing > 0 {
                 return true;
             }
@@ -120,14 +120,18 @@ impl Machine {
         }
     }
 
-    pub(super) fn release_garbage(&mut self, out: &mut Vec<Instruction>) {
+    pub(super) fn release_garbage(&mut self, job: JobId, out: &mut Vec<Instruction>) {
         let garbage = &self.garbage;
         let several = !garbage.lists.is_empty() || !garbage.flows.is_empty();
         if several || !garbage.chunks.is_empty() {
             let bytes: u64 = garbage.chunks.iter().map(|chunk| chunk.bytes()).sum();
             let report = several || bytes >= REPORTED_BYTES_MIN;
             self.pressure.releasing += u32::from(report);
-            out.push(Instruction::Release { garbage: std::mem::take(&mut self.garbage), report });
+            out.push(Instruction::Release {
+                job,
+                garbage: std::mem::take(&mut self.garbage),
+                report,
+            });
         }
     }
 }

@@ -117,8 +117,9 @@ pub(crate) enum Instruction {
         bytes: u64,
         need: Need,
     },
-    /// Drop these, which may take time and run users' code.
+    /// Drop these, which may take time and run users' code. Their job has not ended yet.
     Release {
+        job: JobId,
         garbage: Garbage,
         report: bool,
     },

@@ -96,7 +96,7 @@ impl World {
             budget: Budget::new(capacity),
             store: Store::new(None, None),
             now_ns: 0,
-            step_ns_max: if seed % 2 == 0 { 2_000 } else { 500_000 },
+            step_ns_max: if seed.is_multiple_of(2) { 2_000 } else { 500_000 },
             recalls: 0,
             accounts: BTreeMap::new(),
             graphs: BTreeMap::new(),
@@ -168,7 +168,7 @@ impl World {
                 victims.reverse();
                 self.actors.push(Actor::Spiller { victims, bytes });
             }
-            Instruction::Release { garbage, report: true } => {
+            Instruction::Release { garbage, report: true, .. } => {
                 self.actors.push(Actor::Release(Some(garbage), None));
             }
             Instruction::Release { .. } | Instruction::Abort(_) => {}

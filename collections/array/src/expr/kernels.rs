@@ -29,14 +29,19 @@ pub(crate) enum Binary {
 macro_rules! each {
     (|$($x:ident: $T:ty),+| $body:expr) => {
         (|inputs, out| {
+            // The slices are cut inside the loop's own function, or the compiler keeps their bounds
+            // checks, and a scalar tail for them.
             #[inline(always)]
-            fn apply($($x: $T),+) -> impl bytemuck::Pod { $body }
-            let out = bytemuck::cast_slice_mut(out);
-            let mut inputs = inputs.iter();
-            $(let $x = &bytemuck::cast_slice::<u8, $T>(inputs.next().expect("an argument"))[..out.len()];)+
-            vectorized!(for at in 0..out.len() {
-                out[at] = apply($($x[at]),+);
-            })
+            fn apply(out: &mut [u8], $($x: &[u8]),+) {
+                let out = bytemuck::cast_slice_mut(out);
+                $(let $x = &bytemuck::cast_slice::<u8, $T>($x)[..out.len()];)+
+                for at in 0..out.len() {
+                    $(let $x = $x[at];)+
+                    out[at] = $body;
+                }
+            }
+            let &[$($x),+] = inputs else { unreachable!("the arguments were counted when it was built") };
+            vectorized!(apply(out, $($x),+))
         }) as Loop
     };
 }
@@ -47,18 +52,19 @@ pub(crate) fn cast(from: DType, to: DType) -> Loop {
 
 /// Picks from the second argument where the first is true, and else from the third.
 pub(crate) fn select(dtype: DType) -> Loop {
+    // By masks: the compiler turns an `if` into a choice of address, which it cannot vectorize.
     macro_rules! select {
         ($T:ty) => {
-            each!(|condition: u8, yes: $T, no: $T| if condition != 0 { yes } else { no })
+            each!(|condition: u8, yes: $T, no: $T| no
+                ^ ((yes ^ no) & <$T>::from(condition != 0).wrapping_neg()))
         };
     }
     match dtype.size() {
         1 => select!(u8),
         2 => select!(u16),
         4 => select!(u32),
-        8 if dtype.is_complex() => select!([u32; 2]),
         8 => select!(u64),
-        _ => select!([u64; 2]),
+        _ => select!(u128),
     }
 }
 
@@ -188,11 +194,11 @@ pub(crate) fn binary(op: Binary, dtype: DType) -> Loop {
         Div => for_dtype!(dtype, T; float | complex => each!(|a: T, b: T| a / b)),
         FloorDiv => slow!(
             integer => |a, b| floor_div_rem(a.into(), b.into()).0 as T,
-            float => |a, b| float_div_rem(a.into(), b.into()).0 as T,
+            float => |a, b| float_div_rem(a as f64, b as f64).0 as T,
         ),
         Rem => slow!(
             integer => |a, b| floor_div_rem(a.into(), b.into()).1 as T,
-            float => |a, b| float_div_rem(a.into(), b.into()).1 as T,
+            float => |a, b| float_div_rem(a as f64, b as f64).1 as T,
         ),
         Pow => slow!(
             integer => |a, b| integer_power(a.into(), b.into()) as T,

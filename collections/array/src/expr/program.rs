@@ -14,7 +14,7 @@ use crate::region::volume;
 use crate::{DType, Reader, reader};
 
 /// The bytes of a strip of the widest type in a program.
-const STRIP_BYTES: usize = 4096;
+const STRIP_BYTES: usize = 8192;
 
 /// A user's function of elements.
 pub(crate) trait Custom: Send + Sync {

@@ -1,0 +1,4 @@
+//! Arrays against plain `ndarray`, and cases that similar systems got wrong.
+
+mod cases;
+mod properties;
