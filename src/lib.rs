@@ -19,6 +19,8 @@
 //! | module | what it holds |
 //! |---|---|
 //! | [`prelude`] | what most programs need |
+//! | `delayed` | lazy calls of any function, and futures of them |
+//! | `bag` | sequences of any values; text and JSON Lines |
 //! | `array` | n-dimensional arrays |
 //! | `dataset` | arrays with named dimensions, and NetCDF |
 //! | [`runtime`] | stages, kernels and events, to build a collection of your own |
@@ -31,10 +33,16 @@ mod plot;
 pub use plot::Plot;
 #[cfg(feature = "array")]
 pub use tidemill_array as array;
+#[cfg(feature = "bag")]
+pub use tidemill_bag as bag;
 #[cfg(feature = "dataset")]
 pub use tidemill_dataset as dataset;
+#[cfg(feature = "delayed")]
+pub use tidemill_delayed as delayed;
 pub use tidemill_runtime as runtime;
 pub use tidemill_runtime::{Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler};
+#[cfg(feature = "delayed")]
+pub use {tidemill_delayed::delayed, tidemill_macros::delayed};
 
 /// What most programs need.
 pub mod prelude {
@@ -42,9 +50,16 @@ pub mod prelude {
     pub use crate::Plot;
     #[cfg(feature = "array")]
     pub use crate::array::{Array, Chunk, DType, Statistic, Values, s};
+    #[cfg(feature = "bag")]
+    pub use crate::bag::Bag;
     #[cfg(feature = "dataset")]
     pub use crate::dataset::{DataArray, Dataset, Field};
+    #[cfg(feature = "delayed")]
+    pub use crate::delayed::{Client, Delayed};
+    pub use crate::runtime::{Local, as_completed, gather, progress, wait};
     pub use crate::{Collection, Lazy, Runtime, Scheduler};
+    #[cfg(feature = "delayed")]
+    pub use {tidemill_delayed::delayed, tidemill_macros::delayed};
 }
 
 /// Compiles and runs the samples in the README and the book.

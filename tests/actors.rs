@@ -34,3 +34,20 @@ fn datasets() {
     // A selection is pushed into the scan, so the chunks outside it make no task.
     assert_counts(variable.isel("time", 2..6).unwrap().mean("time").unwrap(), 2 + 1 + 2, 2 + 2);
 }
+
+#[test]
+fn delayed_calls() {
+    let add = delayed(|a: u32, b: u32| a + b);
+    let shared = add.call((1, 2));
+    // Three calls, and the task that picks out the result.
+    assert_counts(add.call((add.call((&shared, 3)), &shared)), 3 + 1, 3 + 1);
+}
+
+#[test]
+fn bags() {
+    let bag = Bag::from_sequence_in(0..100u32, 4).unwrap();
+    // The chain is one task for each partition, and then one merge.
+    assert_counts(bag.map(|n| n * 2).filter(|n| n % 3 == 0).count(), 4 + 1, 4);
+    // Each of the four buckets gets all the runs in one message.
+    assert_counts(bag.distinct().count(), 4 + 4 + 1, 4 + 4);
+}

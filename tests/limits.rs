@@ -75,3 +75,66 @@ fn memory_that_the_program_takes_later_comes_off_the_budget() {
         drop(ours);
     });
 }
+
+#[test]
+fn functions_that_allocate_without_a_hint_are_learned() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    static RUNNING: AtomicUsize = AtomicUsize::new(0);
+    static MOST: AtomicUsize = AtomicUsize::new(0);
+    fn hungry(fill: u8) -> usize {
+        MOST.fetch_max(RUNNING.fetch_add(1, SeqCst) + 1, SeqCst);
+        let sum = (0..8).fold((vec![fill; 100 << 20], 0), |(bytes, sum), _| {
+            let more: usize = std::hint::black_box(&bytes)
+                .iter()
+                .step_by(64)
+                .map(|&byte| usize::from(byte))
+                .sum();
+            (bytes, sum + more)
+        });
+        RUNNING.fetch_sub(1, SeqCst);
+        sum.1
+    }
+    within_limit(limited("512MiB").threads(8), |runtime| {
+        let sums = gather(runtime.map(hungry, 1..=24)).unwrap();
+        assert_eq!(sums[23], 24 * 8 * (100 << 14));
+        assert!(MOST.load(SeqCst) >= 3, "only {MOST:?} ran at once");
+    });
+}
+
+#[test]
+fn large_values_spill_even_if_bincode_cannot_read_them() {
+    within_limit(limited("96MiB"), |runtime| {
+        let document = |n: u64| {
+            serde_json::Value::from_iter(
+                (0..20_000).map(|at| serde_json::json!({"id": at + n, "tag": "x"})),
+            )
+        };
+        let scattered: Vec<_> = (0..12).map(|n| runtime.scatter(document(n))).collect();
+        let numbers = runtime.map(|n: u64| vec![n; 1 << 20], 0..24);
+        wait(&numbers, None).unwrap();
+        assert!(runtime.stats().spill.written_bytes > 0);
+
+        let last_id = |document: serde_json::Value| document[19_999]["id"].as_u64();
+        assert_eq!(
+            gather(runtime.map(last_id, &scattered)).unwrap(),
+            Vec::from_iter((19_999..20_011).map(Some))
+        );
+        let sums =
+            gather(runtime.map(|all: Vec<u64>| all.iter().sum::<u64>() >> 20, numbers)).unwrap();
+        assert_eq!(sums, Vec::from_iter(0..24));
+    });
+}
+
+#[test]
+fn more_keys_and_a_larger_group_than_memory() {
+    within_limit(limited("48MiB"), |runtime| {
+        let words = Bag::range(0..2_000_000).map(|n| format!("{:040}", n % 1_000_000));
+        let pairs = words.frequencies().filter(|(_, count)| *count == 2).count();
+        assert_eq!(pairs.compute().unwrap(), 1_000_000);
+        let bytes = words
+            .group_by(|_| ())
+            .map_groups(|(), words| words.map(|word| word.len()).sum::<usize>());
+        assert_eq!(bytes.compute().unwrap(), [((), 80_000_000)]);
+        assert!(runtime.stats().spill.written_bytes > 100 << 20);
+    });
+}

@@ -2,8 +2,13 @@
 
 mod actors;
 mod array;
+mod bag;
+mod delayed;
 mod faults;
+mod futures;
+mod inspect;
 mod limits;
 mod netcdf;
 mod stages;
 mod support;
+mod text;

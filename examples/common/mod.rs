@@ -67,3 +67,12 @@ pub fn report(runtime: &Runtime, began: Instant) {
         began.elapsed().as_secs_f64()
     );
 }
+
+/// Writes a small table to `out`, or prints it.
+#[allow(dead_code, reason = "not every example has a table")]
+pub fn write_csv(out: Option<&std::path::Path>, table: &str) -> Result<()> {
+    match out {
+        Some(path) => tidemill::runtime::OutputFile::write(path, true, table.as_bytes()),
+        None => Ok(std::io::Write::write_all(&mut std::io::stdout(), table.as_bytes())?),
+    }
+}

@@ -17,11 +17,12 @@ pub struct Future<T> {
     job: Job,
     /// `None` if the value could not even be lowered, and the job has that error.
     finish: Option<Finish<T>>,
+    is_value: bool,
 }
 
 impl<T> Future<T> {
-    pub(crate) fn new(job: Job, finish: Option<Finish<T>>) -> Self {
-        Self { job, finish }
+    pub(crate) fn new(job: Job, finish: Option<Finish<T>>, is_value: bool) -> Self {
+        Self { job, finish, is_value }
     }
 
     /// Waits for the value. The last handle takes it without a copy.
@@ -72,6 +73,11 @@ impl<T> Future<T> {
         &self.job
     }
 
+    /// Whether the job's first result is [the value itself](crate::Lazy::IS_VALUE).
+    pub fn is_value(&self) -> bool {
+        self.is_value
+    }
+
     fn into_value(self) -> Result<T> {
         let mut results = self.job.into_results().expect("the job has ended")?;
         let finish = self.finish.expect("a job without a graph has failed");
@@ -81,7 +87,7 @@ impl<T> Future<T> {
 
 impl<T> Clone for Future<T> {
     fn clone(&self) -> Self {
-        Self { job: self.job.clone(), finish: self.finish.clone() }
+        Self { job: self.job.clone(), finish: self.finish.clone(), ..*self }
     }
 }
 

@@ -17,7 +17,9 @@ use crate::engine::{Engine, Seat, TaskCounts};
 use crate::error::drop_guarded;
 use crate::graph::Given;
 use crate::machine::{Event, Flow, Standing};
-use crate::{Error, ErrorKind, Graph, Progress, Result, Results, Runtime, block_on};
+use crate::{
+    Error, ErrorKind, Graph, OutputId, Outputs, Progress, Result, Results, Runtime, block_on,
+};
 
 /// A job's number within its runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -148,12 +150,7 @@ impl Job {
     /// Whether the job has ended. If not, the context is woken when it does.
     pub fn poll_ended(&self, context: &mut Context<'_>) -> Poll<()> {
         let ended = self.wake_at_end(context.waker());
-        // Whatever executor a task waits with, the work it waits for needs its permit.
-        match Seat::current() {
-            Some(seat) if ended => seat.unblock(),
-            Some(seat) => seat.block(true),
-            None => {}
-        }
+        Seat::wait_for_job(!ended);
         if ended { Poll::Ready(()) } else { Poll::Pending }
     }
 
@@ -268,9 +265,20 @@ impl JobCell {
         }
         for node in &mut graph.nodes {
             node.given = node.given.take().map(|given| match given {
-                Given::Later(job, output) => {
-                    let results = job.into_results().and_then(Result::ok);
-                    Given::Now(results.expect("the job has finished").take(output))
+                Given::Later(jobs) => {
+                    let chunks_of = |(task, job): (u32, Job)| {
+                        let mut results =
+                            job.into_results().and_then(Result::ok).expect("the job has finished");
+                        results
+                            .take(OutputId(0))
+                            .into_chunks()
+                            .into_iter()
+                            .map(move |chunk| (task, chunk))
+                    };
+                    Given::Now(Outputs::new(
+                        jobs.len() as u32,
+                        (0..).zip(jobs).flat_map(chunks_of).collect(),
+                    ))
                 }
                 now => now,
             });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Plan, Result, Results, Runtime, Scheduler};
+use crate::{Graph, Plan, Result, Results, Runtime, Scheduler};
 
 /// Makes a lazy value's output from its job's results. It runs on the thread that waits.
 pub type Finish<T> = Arc<dyn Fn(&mut Results) -> Result<T> + Send + Sync>;
@@ -11,6 +11,10 @@ pub type Finish<T> = Arc<dyn Fn(&mut Results) -> Result<T> + Send + Sync>;
 pub trait Lazy {
     /// What computing it gives.
     type Output: Send + 'static;
+
+    /// Whether, lowered by itself, it keeps one result: a chunk that holds its output as a
+    /// [value](crate::Data). Another job can then read that chunk where it is.
+    const IS_VALUE: bool = false;
 
     /// Tells the plan what will be asked for. Every value of a job is declared before any is
     /// lowered, so that work which they share can be found.
@@ -36,6 +40,33 @@ pub trait Lazy {
     /// As for [`compute`](Self::compute).
     fn compute_with(&self, scheduler: Scheduler) -> Result<Self::Output> {
         Runtime::current()?.with_scheduler(scheduler).compute(self)
+    }
+
+    /// The graph that the current runtime would run, whose [tasks](Graph::tasks) can be listed.
+    ///
+    /// # Errors
+    /// As for [`lower`](Self::lower).
+    fn graph(&self) -> Result<Graph> {
+        let mut plan = Runtime::current()?.plan();
+        self.declare(&mut plan);
+        self.lower(&mut plan)?;
+        Ok(plan.into_graph())
+    }
+
+    /// A table of the stages that the current runtime would run, with their projected memory.
+    ///
+    /// # Errors
+    /// As for [`lower`](Self::lower).
+    fn explain(&self) -> Result<String> {
+        Ok(self.graph()?.to_string())
+    }
+
+    /// Draws the graph to a `.svg` or a `.dot` file: by task if it is small, and else by stage.
+    ///
+    /// # Errors
+    /// As for [`lower`](Self::lower) and [`Graph::visualize`].
+    fn visualize(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
+        self.graph()?.visualize(path)
     }
 }
 
@@ -85,6 +116,8 @@ impl<C: Collection> Lazy for Persisted<C> {
 
 impl<L: Lazy + ?Sized> Lazy for &L {
     type Output = L::Output;
+
+    const IS_VALUE: bool = L::IS_VALUE;
 
     fn declare(&self, plan: &mut Plan) {
         (**self).declare(plan);

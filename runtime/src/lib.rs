@@ -43,8 +43,10 @@ mod builder;
 mod engine;
 mod error;
 mod event;
+pub mod exchange;
 mod future;
 mod graph;
+mod input;
 mod job;
 mod lazy;
 mod machine;
@@ -54,6 +56,8 @@ mod portable;
 mod progress;
 mod runtime;
 mod task;
+mod value;
+mod waiting;
 
 pub use builder::{Builder, IntoBytes, LimitScope, Scheduler};
 pub use engine::block_on;
@@ -62,14 +66,17 @@ pub use event::{Event, Observer, Progress, Stats};
 pub use future::Future;
 pub use graph::{
     Demand, Forward, Graph, GridAxis, Intake, Kernel, Link, Lists, OutputId, Outputs, Port,
-    Results, Stage, StageId, Wiring,
+    Results, Stage, StageId, TaskInfo, TaskKey, Wiring,
 };
+pub use input::InputFile;
 pub use job::{Job, JobId, Status};
 pub use lazy::{Collection, Finish, Lazy, Persisted};
 pub use output::OutputFile;
 pub use plan::Plan;
-pub use portable::{Erase, Local, Portable};
+pub use portable::{Erase, Function, Local, Portable};
 pub use progress::ProgressBar;
 pub use runtime::Runtime;
 pub use task::Task;
 pub use tidemill_spill as spill;
+pub use value::{Data, short_type_name};
+pub use waiting::{AsCompleted, as_completed, gather, gather_async, progress, wait};

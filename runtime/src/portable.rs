@@ -5,11 +5,15 @@
 //! that executable by its hash.
 #![allow(unsafe_code)]
 
+use std::any::TypeId;
 use std::cell::Cell;
+use std::hash::BuildHasher;
 use std::io::Read;
 use std::ops::Deref;
+use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::fast::FixedState;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -103,9 +107,78 @@ impl<'de, D: ?Sized> Deserialize<'de> for Portable<D> {
     }
 }
 
-/// Holds what belongs to this process alone. A stage that has one refuses to be serialized.
-#[derive(Debug, Clone)]
+/// A function of the user's, with the place where it was given.
+///
+/// One that captures nothing is all type and no data, and so travels with its stage. One that
+/// captures works on threads, but refuses to be serialized.
+#[derive(Debug, Clone, Copy)]
+pub struct Function<F> {
+    function: F,
+    location: &'static Location<'static>,
+}
+
+impl<F: 'static> Function<F> {
+    /// Wraps `function`, and notes the caller's place.
+    #[track_caller]
+    pub fn new(function: F) -> Self {
+        Self { function, location: Location::caller() }
+    }
+
+    /// The same for every value of this function from this place, by which its appetite is learned.
+    pub fn id(&self) -> u64 {
+        FixedState::default().hash_one((
+            TypeId::of::<F>(),
+            self.location.line(),
+            self.location.column(),
+        ))
+    }
+}
+
+impl<F> Deref for Function<F> {
+    type Target = F;
+
+    fn deref(&self) -> &F {
+        &self.function
+    }
+}
+
+impl<F> Serialize for Function<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if size_of::<F>() > 0 || std::mem::needs_drop::<F>() {
+            return Err(S::Error::custom(format_args!(
+                "the closure at {} captures values",
+                self.location
+            )));
+        }
+        serializer.serialize_unit()
+    }
+}
+
+impl<'de, F> Deserialize<'de> for Function<F> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !VOUCHED.get() || size_of::<F>() > 0 {
+            return Err(D::Error::custom("a function can be decoded only as part of a stage"));
+        }
+        <()>::deserialize(deserializer)?;
+        // SAFETY: `F` has no bytes and nothing to drop, and the caller of `open` vouches that a value
+        // of it was serialized.
+        Ok(Self { function: unsafe { std::mem::zeroed() }, location: Location::caller() })
+    }
+}
+
+/// Holds a value that cannot be serialized, such as a connection or a model, so that it can pass
+/// between tasks. It stays in this process's memory and is never spilled. Its size is not known, so
+/// it counts as memory that the program itself holds. Put it in an `Arc` if it is not `Clone`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Local<T>(pub T);
+
+impl<T> Deref for Local<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
 
 impl<T> Serialize for Local<T> {
     fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {

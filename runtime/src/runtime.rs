@@ -118,8 +118,13 @@ impl Runtime {
         let mut plan = self.plan();
         lazy.declare(&mut plan);
         match lazy.lower(&mut plan) {
-            Ok(finish) => Future::new(self.launch(Ok(plan.into_graph())), Some(finish)),
-            Err(error) => Future::new(self.launch(Err(error)), None),
+            Ok(finish) => {
+                // It may hold the last handles on futures, whose values can then be moved.
+                let graph = plan.into_graph();
+                drop(lazy);
+                Future::new(self.launch(Ok(graph)), Some(finish), L::IS_VALUE)
+            }
+            Err(error) => Future::new(self.launch(Err(error)), None, L::IS_VALUE),
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-use tidemill_spill::{Buffer, Bytes, ChunkId, ChunkRef, Content, Lease, Pinned};
+use tidemill_spill::{Buffer, Bytes, ChunkId, ChunkRef, Content, Lease, Need, Pinned};
 
 use crate::engine::Seat;
 use crate::machine::{Delivery, Flow, Outcome, Role, Sent};
@@ -199,6 +199,23 @@ impl Task {
         self.outbox.borrow_mut().held.push((id, content));
     }
 
+    /// Makes a chunk for the task's own later use, which may be spilled meanwhile.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Spill`] if it has to go to disk at once, and cannot.
+    pub fn stash(&self, content: Content) -> Result<ChunkRef> {
+        let id = ChunkId { stage: self.role().id.0, task: self.index, port: u32::MAX, sequence: 0 };
+        let store = &self.seat.engine().store;
+        // The chunk takes its memory with it, so the task has to get as much again.
+        Ok(match self.seat.grow(content.lease().bytes()) {
+            Ok(lease) => {
+                self.seat.allowance.add(lease);
+                store.insert(id, content, Need::Later)
+            }
+            Err(_) => store.insert_on_disk(id, content)?,
+        })
+    }
+
     /// Sends a chunk that exists already to a port.
     ///
     /// # Panics
@@ -221,6 +238,10 @@ impl Task {
         self.outbox.borrow_mut().continuation =
             Some(Flow::prepare(graph, self.seat.allowance.account())?);
         Ok(())
+    }
+
+    pub(crate) fn is_once(&self) -> bool {
+        self.role().stage.demand_of(self.index).once
     }
 
     fn drawn(&self) -> u64 {

@@ -24,7 +24,7 @@ mod values;
 
 pub use dtype::{DType, Scalar};
 pub use grid::{Cuts, Grid};
-pub use io::{Flat, InputFile, Placement, Save};
+pub use io::{Flat, Placement, Save};
 pub use layout::{Chunk, Chunks};
 pub use node::Array;
 pub use ops::{Index, Operand};

@@ -291,7 +291,11 @@ impl Engine {
     ) {
         let (job, tasks) = (&ending.cell, (flow.tasks_done, flow.tasks_total));
         let result = match failure {
-            None => Ok(Results { outputs: flow.results(), account: job.account.clone() }),
+            None => Ok(Results {
+                outputs: flow.results(),
+                account: job.account.clone(),
+                loose: Vec::new(),
+            }),
             Some(failure) => Err(failure),
         };
         drop_guarded(flow);

@@ -140,6 +140,16 @@ impl Seat {
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
     }
 
+    /// Says whether the task on this thread, if there is one, now waits for a job. Whatever executor
+    /// it waits with, the work that it waits for needs its permit.
+    pub fn wait_for_job(waits: bool) {
+        match Self::current() {
+            Some(seat) if waits => seat.block(true),
+            Some(seat) => seat.unblock(),
+            None => {}
+        }
+    }
+
     pub fn engine(&self) -> &Arc<Engine> {
         &self.job.engine
     }

@@ -22,7 +22,12 @@ pub trait Kernel: Serialize + DeserializeOwned + Send + Sync + 'static {
         None
     }
 
-    /// A name for one task, if there is a better one than its number.
+    /// The name of what one task does, if the stage's tasks do different things.
+    fn label(&self, _task: u32) -> Option<&str> {
+        None
+    }
+
+    /// How errors name one task, if there is a better way than by its number.
     fn describe(&self, _task: u32) -> Option<String> {
         None
     }
@@ -43,9 +48,16 @@ pub struct Demand {
     pub once: bool,
 }
 
+impl Demand {
+    pub(crate) fn owns_inputs(&self) -> bool {
+        self.once && self.retries == 0
+    }
+}
+
 pub(crate) trait DynKernel: Send + Sync {
     fn run<'a>(&'a self, task: &'a mut Task) -> Pin<Box<dyn Future<Output = Result<()>> + 'a>>;
     fn demand(&self, task: u32) -> Option<Demand>;
+    fn label(&self, task: u32) -> Option<&str>;
     fn describe(&self, task: u32) -> Option<String>;
 }
 
@@ -56,6 +68,10 @@ impl<K: Kernel> DynKernel for K {
 
     fn demand(&self, task: u32) -> Option<Demand> {
         Kernel::demand(self, task)
+    }
+
+    fn label(&self, task: u32) -> Option<&str> {
+        Kernel::label(self, task)
     }
 
     fn describe(&self, task: u32) -> Option<String> {

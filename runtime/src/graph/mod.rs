@@ -1,6 +1,8 @@
 //! A graph: a list of stages, and the ports whose chunks are its results.
 
 mod cull;
+mod draw;
+mod inspect;
 mod kernel;
 mod outputs;
 mod stage;
@@ -9,6 +11,7 @@ mod wiring;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub use inspect::{TaskInfo, TaskKey};
 pub use kernel::{Demand, Forward, Kernel};
 pub use outputs::{OutputId, Outputs, Results};
 pub use stage::{Intake, Port, Stage, StageId};
@@ -43,7 +46,8 @@ pub(crate) struct Node {
 #[derive(Debug, Clone)]
 pub(crate) enum Given {
     Now(Outputs),
-    Later(Job, OutputId),
+    /// For each task, the job whose first result it stands for.
+    Later(Vec<Job>),
 }
 
 impl Graph {
@@ -90,16 +94,10 @@ impl Graph {
         self.add_given(name.into(), outputs.tasks(), Given::Now(outputs))
     }
 
-    /// Appends a stage of `tasks` tasks whose chunks are a result of another job. This graph starts
-    /// when that job has finished, and fails if it fails.
-    pub fn result_of(
-        &mut self,
-        name: impl Into<Cow<'static, str>>,
-        tasks: u32,
-        job: Job,
-        output: OutputId,
-    ) -> Port {
-        self.add_given(name.into(), tasks, Given::Later(job, output))
+    /// Appends a stage with a task for each of `jobs`, whose chunks are that job's first result. This
+    /// graph starts when they have all finished, and fails if one fails.
+    pub fn results_of(&mut self, name: impl Into<Cow<'static, str>>, jobs: Vec<Job>) -> Port {
+        self.add_given(name.into(), jobs.len() as u32, Given::Later(jobs))
     }
 
     /// Lets the graph grow by what the data turns out to be. `planner` is a stage of one task that
@@ -158,9 +156,9 @@ impl Graph {
 
     /// The jobs whose results this graph reads.
     pub(crate) fn awaited(&self) -> impl Iterator<Item = &Job> {
-        self.nodes.iter().filter_map(|node| match &node.given {
-            Some(Given::Later(job, _)) => Some(job),
-            _ => None,
+        self.nodes.iter().flat_map(|node| match &node.given {
+            Some(Given::Later(jobs)) => &jobs[..],
+            _ => &[],
         })
     }
 

@@ -58,6 +58,8 @@ pub struct OutputId(pub(crate) usize);
 pub struct Results {
     pub(crate) outputs: Vec<Outputs>,
     pub(crate) account: Account,
+    /// The chunks of results that are being taken one by one.
+    pub(crate) loose: Vec<(OutputId, Vec<Option<ChunkRef>>)>,
 }
 
 impl Results {
@@ -69,6 +71,20 @@ impl Results {
     /// Takes one result out, and leaves an empty one.
     pub fn take(&mut self, output: OutputId) -> Outputs {
         std::mem::replace(&mut self.outputs[output.0], Outputs::new(0, Vec::new()))
+    }
+
+    /// Takes the `at`th chunk out of a result.
+    ///
+    /// # Panics
+    /// If there is none, or it was taken before.
+    pub fn take_chunk(&mut self, output: OutputId, at: usize) -> ChunkRef {
+        let known =
+            self.loose.iter().position(|(known, _)| *known == output).unwrap_or_else(|| {
+                let chunks = self.take(output).into_chunks().into_iter().map(Some).collect();
+                self.loose.push((output, chunks));
+                self.loose.len() - 1
+            });
+        self.loose[known].1[at].take().expect("a chunk is taken once")
     }
 
     /// Pins a chunk for reading outside any task.

@@ -45,6 +45,8 @@ pub enum Intake {
     /// It pins them all.
     #[default]
     Together,
+    /// It takes them all as values of its own, and so copies those that others still read.
+    Copies,
     /// It pins one at a time, as a fold does.
     InTurn,
     /// It pins none, or only parts that the stage's own memory covers.

@@ -129,17 +129,17 @@ impl Machine {
 
     fn bid(&mut self, job: JobId) -> Option<Bid> {
         let state = self.jobs.get_mut(&job).expect("the job is known");
-        let (run, (input_bytes, load)) = loop {
+        let (run, demand, (input_bytes, load)) = loop {
             let run = state.flow.peek(state.running > 0)?;
-            match state.flow.input_bytes(run.id) {
-                Some(load) => break (run, load),
+            let demand = state.flow.role(run.id.stage).stage.demand_of(run.id.task);
+            match state.flow.input_bytes(run.id, demand.owns_inputs()) {
+                Some(load) => break (run, demand, load),
                 None => {
                     state.flow.ready.pop();
                     state.flow.replay_for(run);
                 }
             }
         };
-        let demand = state.flow.role(run.id.stage).stage.demand_of(run.id.task);
         let needs = demand.bytes.saturating_add(load + ACTOR_BYTES).max(run.bytes_min);
         let unmetered = demand.unmetered.map_or(0, |code| match self.appetites.get(&code) {
             Some(measured) => measured + measured / 16,
@@ -237,8 +237,7 @@ impl Machine {
 
         let state = self.jobs.get_mut(&job).expect("the job is known");
         state.consuming += u32::from(running.consumes);
-        running.owns_inputs =
-            start.tasks.len() == 1 && first.demand.once && first.demand.retries == 0;
+        running.owns_inputs = start.tasks.len() == 1 && first.demand.owns_inputs();
         if running.owns_inputs {
             // The deliveries hold every chunk that this lets go of, so nothing is freed here.
             state.flow.release_inputs(first.run.id, &mut Garbage::default());

@@ -224,16 +224,18 @@ impl Flow {
 
     /// The size of a task's inputs and the memory that reading them would add, or `None` if one has
     /// to be made again first.
-    pub fn input_bytes(&self, id: TaskId) -> Option<(u64, u64)> {
+    pub fn input_bytes(&self, id: TaskId, owns_inputs: bool) -> Option<(u64, u64)> {
+        let intake = self.role(id.stage).stage.intake;
         let (mut size, mut sum, mut max) = (0, 0, 0);
         for (_, _, slot) in self.slots(id) {
             for chunk in slot.chunks.as_ref()? {
-                let load = chunk.load_bytes();
+                let copied = intake == Intake::Copies && (slot.readers > 1 || !owns_inputs);
+                let load = chunk.load_bytes().max(if copied { chunk.bytes() } else { 0 });
                 (size, sum, max) = (size + chunk.bytes(), sum + load, max.max(load));
             }
         }
-        let load = match self.role(id.stage).stage.intake {
-            Intake::Together => sum,
+        let load = match intake {
+            Intake::Together | Intake::Copies => sum,
             Intake::InTurn => max,
             Intake::Handles => 0,
         };

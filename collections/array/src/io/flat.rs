@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, Result, Task};
+use tidemill_runtime::{Error, InputFile, Result, Task};
 
-use super::InputFile;
 use crate::copy::{Axis, Strided, copy, each_offset, simplify, swap_bytes};
 use crate::region::{Dims, lens};
 use crate::{Array, DType, Reader, Source, reader};

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use tidemill_runtime::{Error, Result};
+use tidemill_runtime::{Error, InputFile, Result};
 
-use super::{Flat, InputFile, Placement, Save};
+use super::{Flat, Placement, Save};
 use crate::region::Dims;
 use crate::{Array, DType};
 

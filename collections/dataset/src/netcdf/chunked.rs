@@ -5,9 +5,9 @@ use hdf5_reader::messages::filter_pipeline::FilterDescription;
 use serde::{Deserialize, Serialize};
 use tidemill_array::copy::{Strided, copy, fill, swap_bytes, unshuffle};
 use tidemill_array::region::{Dims, Piece, Span, try_each_cell};
-use tidemill_array::{Array, Cuts, DType, Grid, InputFile, Reader, Source};
+use tidemill_array::{Array, Cuts, DType, Grid, Reader, Source};
 use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, Result, Task};
+use tidemill_runtime::{Error, InputFile, Result, Task};
 
 use super::index::{ChunkIndex, WINDOW_BYTES, Window};
 use super::storage::Ranges;

@@ -15,8 +15,8 @@ use netcdf_reader::classic::data::compute_record_stride;
 use netcdf_reader::{NcAttrValue, NcAttribute, NcFile, NcOpenOptions, NcType, NcVariable};
 use storage::Ranges;
 use tidemill_array::region::Dims;
-use tidemill_array::{Array, DType, Flat, InputFile, Placement};
-use tidemill_runtime::{Error, Result};
+use tidemill_array::{Array, DType, Flat, Placement};
+use tidemill_runtime::{Error, InputFile, Result};
 pub(crate) use write::save;
 
 use crate::variable::Variable;

@@ -6,8 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hdf5_reader::storage::{Storage, StorageBuffer};
-use tidemill_array::InputFile;
-use tidemill_runtime::{Error, Result};
+use tidemill_runtime::{Error, InputFile, Result};
 
 /// No piece of metadata is this large, so a length beyond it is damage.
 const READ_BYTES_MAX: usize = 64 << 20;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use tidemill_runtime::{Error, Result};
+
+use crate::{Error, Result};
 
 /// A file as it was when its metadata was read. It holds no descriptor, so a graph may have any
 /// number of them.
@@ -43,6 +44,36 @@ impl InputFile {
         open().map_err(|cause| Error::io("open", path, cause))
     }
 
+    /// The file at `pattern`, or else the files that it matches as a glob, by name. Wildcards do not
+    /// match hidden files.
+    ///
+    /// # Errors
+    /// If there is none, or one cannot be opened.
+    pub fn glob(pattern: &Path) -> Result<Vec<Self>> {
+        let text =
+            pattern.to_str().filter(|text| text.contains(['*', '?', '[']) && !pattern.exists());
+        let Some(text) = text else { return Ok(vec![Self::new(pattern)?.0]) };
+        let options =
+            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches = glob::glob_with(text, options)
+            .map_err(|why| Error::invalid(format_args!("`{text}` is not a glob: {why}")))?;
+        let mut files = Vec::new();
+        for path in matches {
+            let path = path.map_err(|error| Error::wrap(crate::ErrorKind::Io, error))?;
+            if !path.is_dir() {
+                files.push(Self::new(&path)?.0);
+            }
+        }
+        if files.is_empty() {
+            return Err(std::io::Error::new(
+                ErrorKind::NotFound,
+                format!("no file matches `{text}`"),
+            )
+            .into());
+        }
+        Ok(files)
+    }
+
     /// Opens it again.
     ///
     /// # Errors
@@ -51,7 +82,7 @@ impl InputFile {
         match Self::new(&self.path)? {
             (now, file) if now == *self => Ok(file),
             _ => Err(Error::new(
-                tidemill_runtime::ErrorKind::Io,
+                crate::ErrorKind::Io,
                 format_args!(
                     "{} has changed since it was opened; open it again",
                     self.path.display()

@@ -1,9 +1,18 @@
 //! Values to bytes and back. Nothing outside this module names `bincode`.
+//!
+//! The functions here are plain `bincode`, for types that are known to suit it. [`Codec`] takes any
+//! type.
+
+mod measure;
+mod probe;
+mod typed;
 
 use std::io::Write;
 
 use bincode::config::{self, Config};
 use serde::{Serialize, de::DeserializeOwned};
+
+pub use typed::{Codec, Size, size};
 
 use crate::{Error, Result};
 
