@@ -1,5 +1,5 @@
 //! Keyed operations on 2 GB of lines with 20 million keys, under a limit of 256 MiB:
-//! `cargo bench --bench shuffle`.
+//! `cargo bench --bench shuffle [-- CASE]`.
 
 use std::time::Instant;
 
@@ -15,7 +15,11 @@ fn key(line: &str) -> String {
 
 fn main() -> Result<()> {
     let runtime = Runtime::builder().memory_limit("256MiB").build()?;
+    let wanted = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
     let run = |name: &str, total: Delayed<u64>, expected: u64| {
+        if !name.starts_with(&wanted) {
+            return Ok(());
+        }
         let (began, before) = (Instant::now(), runtime.stats().spill.written_bytes);
         assert_eq!(runtime.compute(total)?, expected);
         println!(

@@ -77,6 +77,9 @@ mod samples {
         introduction "../book/src/introduction.md"
         arrays "../book/src/arrays.md"
         datasets "../book/src/datasets.md"
+        delayed "../book/src/delayed.md"
+        futures "../book/src/futures.md"
+        bags "../book/src/bags.md"
         configuration "../book/src/configuration.md"
     }
 }

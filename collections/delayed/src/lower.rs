@@ -1,9 +1,10 @@
 //! Lowers a graph of calls onto one stage that reads itself.
 
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use smallvec::SmallVec;
 use tidemill_runtime::{
     Collection, Data, Demand, Error, Finish, Intake, Lazy, Link, Lists, OutputId, Outputs, Plan,
     Port, Result, Stage, Wiring,
@@ -22,7 +23,7 @@ struct Notes {
     /// The values that are asked for and not lowered yet.
     wanted: Vec<Handle>,
     /// Where those that have been lowered will be among the results.
-    results: HashMap<(usize, u32), SmallVec<[(OutputId, usize); 1]>>,
+    results: VecDeque<((usize, u32), OutputId, usize)>,
 }
 
 #[derive(Clone, Copy)]
@@ -95,31 +96,32 @@ fn origins<'a>(
     found
 }
 
-/// The calls and futures behind `roots` that are not lowered yet, each after those it reads.
+/// The calls behind `roots` that are not lowered yet, each after those it reads, and the futures.
+/// The calls are given their places in the stage of `port`.
 fn new_nodes<'a>(
     notes: &mut Notes,
     roots: &'a [Handle],
-    first: Port,
+    port: Port,
 ) -> Result<[Vec<&'a Handle>; 2]> {
-    let (mut calls, mut futures) = (Vec::new(), Vec::new());
-    let mut stack: Vec<(&Handle, bool)> = roots.iter().rev().map(|root| (root, false)).collect();
-    while let Some((handle, inputs_done)) = stack.pop() {
-        match &handle.node.kind {
-            Kind::Call(_) if inputs_done => calls.push(handle),
-            Kind::Invalid(error) => return Err(error.clone()),
-            _ if !notes.is_new(handle) => {}
-            kind => {
-                // Its real place is known when all have been counted.
-                notes.places.insert(handle.id(), Place::Stage(first));
-                match kind {
-                    Kind::Call(_) => stack.extend(
-                        [(handle, true)]
-                            .into_iter()
-                            .chain(handle.node.inputs.iter().rev().map(|input| (input, false))),
-                    ),
-                    _ => futures.push(handle),
+    let (mut calls, mut futures, mut stack) =
+        (Vec::with_capacity(roots.len()), Vec::new(), Vec::new());
+    notes.places.reserve(roots.len());
+    for root in roots {
+        stack.push((root, root.node.inputs.iter()));
+        while let Some((handle, inputs)) = stack.last_mut() {
+            if let Some(input) = inputs.find(|input| notes.is_new(input)) {
+                stack.push((input, input.node.inputs.iter()));
+                continue;
+            }
+            if let Entry::Vacant(place) = notes.places.entry(handle.id()) {
+                place.insert(Place::Task(port, calls.len() as u32));
+                match &handle.node.kind {
+                    Kind::Call(_) => calls.push(*handle),
+                    Kind::Invalid(error) => return Err(error.clone()),
+                    _ => futures.push(*handle),
                 }
             }
+            stack.pop();
         }
     }
     Ok([calls, futures])
@@ -128,15 +130,13 @@ fn new_nodes<'a>(
 fn lower_calls(plan: &mut Plan, calls: &[&Handle]) -> Result<()> {
     let tasks =
         u32::try_from(calls.len()).map_err(|_| Error::invalid("a job has too many calls"))?;
-    let port = plan.next_id().into();
     let (notes, mut wires, mut work) =
         (plan.notes::<Notes>(), Wires::default(), Vec::<Work>::with_capacity(calls.len()));
     let mut reads = Vec::new();
-    for (task, handle) in (0..).zip(calls) {
+    for handle in calls {
         reads.clear();
         reads.extend(handle.node.inputs.iter().map(|input| notes.find(input)));
         wires.add_task(&reads);
-        notes.places.insert(handle.id(), Place::Task(port, task));
         if let Kind::Call(call) = &handle.node.kind {
             work.push(call.clone());
         }
@@ -178,6 +178,12 @@ fn lower_handles(plan: &mut Plan, roots: Vec<Handle>) -> Result<Port> {
         );
     }
     if !calls.is_empty() {
+        let port = plan.next_id().into();
+        if port != next {
+            plan.notes::<Notes>().places.extend(
+                (0..).zip(&calls).map(|(task, handle)| (handle.id(), Place::Task(port, task))),
+            );
+        }
         lower_calls(plan, &calls)?;
     }
 
@@ -220,18 +226,19 @@ impl<T> Delayed<T> {
         let key = (self.handle.id(), self.handle.part);
         loop {
             let notes = plan.notes::<Notes>();
-            if let Some(place) = notes.results.get_mut(&key).and_then(SmallVec::pop) {
-                return Ok(place);
+            // Values are lowered in the order they were declared, so this finds the first.
+            let at = notes.results.iter().position(|(known, ..)| *known == key);
+            if let Some((_, output, at)) = at.and_then(|at| notes.results.remove(at)) {
+                return Ok((output, at));
             }
             let mut wanted = std::mem::take(&mut notes.wanted);
             wanted.extend(wanted.is_empty().then(|| self.handle.clone()));
             let keys: Vec<_> = wanted.iter().map(|handle| (handle.id(), handle.part)).collect();
             let port = lower_handles(plan, wanted)?;
             let output = plan.keep(port);
-            let results = &mut plan.notes::<Notes>().results;
-            (0..)
-                .zip(keys)
-                .for_each(|(at, key)| results.entry(key).or_default().push((output, at)));
+            plan.notes::<Notes>()
+                .results
+                .extend((0..).zip(keys).map(|(at, key)| (key, output, at)));
         }
     }
 }

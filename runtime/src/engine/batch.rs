@@ -13,7 +13,7 @@ use crate::job::JobCell;
 use crate::machine::{Admitted, Attempts, Event, Outcome, Role, Start, Ticket};
 
 /// A batch that has taken this long is held up by a slow task.
-const OVERDUE: Duration = Duration::from_millis(1);
+const OVERDUE: Duration = Duration::from_millis(3);
 
 /// A started batch, with its memory.
 pub(super) struct Assignment {

@@ -124,6 +124,8 @@ pub(super) struct Meter {
 impl Meter {
     /// Code cannot touch much in this time, so it is not worth a system call.
     const BLINK: Duration = Duration::from_micros(200);
+    /// What earlier tasks touched in this time may be counted against a later one.
+    const READING_LASTS: Duration = Duration::from_millis(1);
     const HUGE_PAGE_BYTES: u64 = 2 << 20;
 
     pub fn start(first_call: bool) -> Self {
@@ -131,7 +133,7 @@ impl Meter {
             static LAST: Cell<Option<(Instant, os::Usage)>> = const { Cell::new(None) };
         }
         let began = Instant::now();
-        let recent = LAST.get().filter(|&(read, _)| began - read < Self::BLINK);
+        let recent = LAST.get().filter(|&(read, _)| began - read < Self::READING_LASTS);
         let (read, before) = recent.unwrap_or_else(|| (began, os::usage()));
         LAST.set(Some((read, before)));
         Self { began, before, first_call }

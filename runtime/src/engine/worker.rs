@@ -85,8 +85,6 @@ impl Engine {
             let (handle, hiring) = (state.crew.handles.pop(), state.crew.hiring);
             drop(state);
             match handle {
-                // The last handle on a runtime may be dropped by one of its own tasks.
-                Some(handle) if handle.thread().id() == thread::current().id() => {}
                 Some(handle) => drop(handle.join()),
                 None if hiring > 0 => thread::yield_now(),
                 None => return,

@@ -21,8 +21,8 @@ const SMALL_SHARE: u64 = 32;
 const ACTOR_BYTES: u64 = 1024;
 
 /// How much work a batch should hold.
-pub(super) const BATCH_NS: u64 = 400_000;
-const BATCH_TASKS_MAX: u64 = 128;
+pub(super) const BATCH_NS: u64 = 1_000_000;
+const BATCH_TASKS_MAX: u64 = 256;
 /// Tasks quicker than this are not worth waking another thread for.
 const WAKE_NS: u64 = 3_000;
 /// A task with more input runs by itself, so that it may take that input instead of copying it.

@@ -75,7 +75,10 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
                 "it has a `Some` that holds a null, in a type that does not keep the two apart";
             return Err(Error::Encode(why.into()));
         }
-        rmp_serde::encode::write_named(&mut out, value).map_err(|e| Error::Encode(e.to_string()))
+        // Serde takes what it has buffered for an untagged enum to be in the form that people read.
+        value
+            .serialize(&mut rmp_serde::Serializer::new(out).with_struct_map().with_human_readable())
+            .map_err(|e| Error::Encode(e.to_string()))
     }
 
     /// Reads the value at the start of `bytes`, and moves past it.
@@ -92,7 +95,8 @@ impl<T: Serialize + DeserializeOwned> Codec<T> {
                 Ok(value)
             }
             Some(&MESSAGE_PACK) => {
-                rmp_serde::from_read(bytes).map_err(|e| Error::Decode(e.to_string()))
+                T::deserialize(&mut rmp_serde::Deserializer::new(bytes).with_human_readable())
+                    .map_err(|e| Error::Decode(e.to_string()))
             }
             _ => Err(Error::Decode("it does not start with a known format".into())),
         }
@@ -137,6 +141,7 @@ mod tests {
     #[serde(untagged)]
     enum Either {
         Number(u64),
+        Host(std::net::Ipv4Addr),
         Text(String),
     }
 
@@ -180,7 +185,10 @@ mod tests {
     fn what_bincode_cannot_read_back_still_comes_back() {
         round_trip(json!({"a": [1, -2, 0.1, null, u64::MAX], "b": {"c": "d"}}), MESSAGE_PACK);
         round_trip(vec![Rarely::Never, Rarely::Json(vec![json!(true)])], MESSAGE_PACK);
-        round_trip(vec![Either::Number(1), Either::Text("1".into())], MESSAGE_PACK);
+        round_trip(
+            vec![Either::Number(1), Either::Host([127, 0, 0, 1].into()), Either::Text("1".into())],
+            MESSAGE_PACK,
+        );
         round_trip(Flat { id: 1, rest: [("x".into(), f64::INFINITY)].into() }, MESSAGE_PACK);
         round_trip(ReadOnly { cache: 0, kept: 5 }, MESSAGE_PACK);
         let mut bytes = Vec::new();

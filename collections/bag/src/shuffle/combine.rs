@@ -12,6 +12,9 @@ use crate::Bag;
 use crate::flow::{Flow, Needs, Sizes};
 use crate::fold::{Folder, Functions};
 
+/// When nearly every key is new, a table that stays in the cache still catches the few hot ones.
+const SMALL_TABLE_BYTES: u64 = 64 << 10;
+
 struct Entry<K, A> {
     hash: u64,
     key: K,
@@ -87,11 +90,18 @@ impl<T: Data> Bag<T> {
                     let mut scatter = HashScatter::new(task, *buckets, *sizes)?;
                     let mut table =
                         Table { entries: HashTable::new(), bytes: 0, codecs: Default::default() };
+                    let (mut limit, mut items) = (sizes.table as u64, 0);
                     pipe.run(task, &mut |item| {
                         let (key, value) = split(context, item);
+                        items += 1;
                         table.fold(key, || folder.start(), |state| folder.step(state, value));
-                        if table.bytes > sizes.table as u64 {
+                        if table.bytes > limit {
+                            let hardly_reduces =
+                                table.entries.len() > std::mem::take(&mut items) / 16 * 15;
                             table.drain_into(&mut scatter)?;
+                            if hardly_reduces && limit > SMALL_TABLE_BYTES {
+                                (limit, table.entries) = (SMALL_TABLE_BYTES, HashTable::new());
+                            }
                         }
                         Ok(())
                     })?;

@@ -12,6 +12,7 @@ use crate::flow::{Pace, Sizes};
 
 /// How many runs are merged at once. Each takes a block.
 const FAN_IN: usize = 12;
+const TOUCHED_AHEAD: usize = 32;
 
 /// The least that sorting takes. It asks for more as records come.
 pub(super) fn memory(sizes: Sizes) -> u64 {
@@ -279,12 +280,18 @@ impl<'a, K: Data + Ord> Sorted<'a, K> {
         self.pace.tick()?;
         match &mut self.source {
             Source::Memory { entries, blocks, .. } => {
-                Ok(entries.next().and_then(|(key, block, offset, value_at)| {
-                    Some((
-                        key,
-                        record::first(&blocks[block as usize][offset as usize..])?,
-                        value_at as usize,
-                    ))
+                let at =
+                    |&(_, block, offset, _): &Entry<K>| &blocks[block as usize][offset as usize..];
+                // Records lie all over memory. Touching several at once overlaps their cache misses.
+                if entries.len().is_multiple_of(TOUCHED_AHEAD) {
+                    let ahead = entries.as_slice().iter().take(TOUCHED_AHEAD).map(at);
+                    std::hint::black_box(
+                        ahead.fold(0, |any, bytes| any | bytes[0] | bytes.get(48).unwrap_or(&0)),
+                    );
+                }
+                Ok(entries.next().and_then(|entry| {
+                    let record = record::first(at(&entry))?;
+                    Some((entry.0, record, entry.3 as usize))
                 }))
             }
             Source::Merge { task, cursors, heap, behind } => {

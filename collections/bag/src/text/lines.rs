@@ -92,7 +92,10 @@ pub(super) fn each_line(
     let mut start = 0;
     // Files that were joined end to end have a byte-order mark in the middle.
     let mut line = |start: usize, end: usize| {
-        visit(offset + start as u64, text[start..end].trim_start_matches('\u{feff}'))
+        visit(offset + start as u64, {
+            let line = &text[start..end];
+            line.strip_prefix('\u{feff}').unwrap_or(line)
+        })
     };
     for end in memchr2_iter(b'\n', b'\r', text.as_bytes()) {
         if end >= start {

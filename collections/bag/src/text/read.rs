@@ -97,10 +97,10 @@ impl Files {
 }
 
 /// A bag of what `parse` makes of each line. It may pass over a line, or say what is wrong with it.
-fn read<T: Data>(
+fn read<T: Data, S: Default>(
     name: &'static str,
     pattern: &Path,
-    parse: impl Fn(&str) -> Result<Option<T>, String> + Copy + Send + Sync + 'static,
+    parse: impl Fn(&mut S, &str) -> Result<Option<T>, String> + Copy + Send + Sync + 'static,
     allocates: bool,
 ) -> Result<Bag<T>> {
     let files = Arc::new(Files::open(pattern)?);
@@ -152,10 +152,10 @@ fn read<T: Data>(
                 inputs,
                 (files.clone(), parse, block),
                 |(files, parse, block), task, sink: Sink<'_, T>| {
-                    let mut pace = Pace::new(task);
+                    let (mut pace, mut state) = (Pace::new(task), S::default());
                     files.each_block(task, *block, |file, offset, block| {
                         each_line(&mut pace, file, offset, block, |offset, line| {
-                            match parse(line) {
+                            match parse(&mut state, line) {
                                 Ok(item) => item.map_or(Ok(()), &mut *sink),
                                 Err(why) => Err(file.bad_line(offset, why).into()),
                             }
@@ -175,7 +175,7 @@ impl Bag<String> {
     /// If no file matches, or one cannot be opened. A line that is not UTF-8 fails the job, with its
     /// file and number.
     pub fn read_text(path: impl AsRef<Path>) -> Result<Self> {
-        read("read_text", path.as_ref(), |line| Ok(Some(line.into())), false)
+        read("read_text", path.as_ref(), |(): &mut (), line| Ok(Some(line.into())), false)
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::quickly;
+use super::{Keys, quickly};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -35,16 +35,24 @@ const SEEDS: [&str; 4] = [
 ];
 
 /// Returns whether the quick parser took the line.
-fn agrees<T: DeserializeOwned + Debug>(line: &str) -> bool {
-    let Ok(quick) = quickly::<T>(line) else { return false };
-    let careful = serde_json::from_str::<T>(line).unwrap_or_else(|error| panic!("{line}: {error}"));
+fn agrees<T: DeserializeOwned + Debug>(keys: &mut Keys, line: &str) -> bool {
+    let Ok(quick) = quickly::<T>(keys, line) else { return false };
+    let careful = match serde_json::from_str::<T>(line) {
+        Err(error) if error.to_string().contains(".0`, expected i32") => return true,
+        careful => careful.unwrap_or_else(|error| panic!("{line}: {error}")),
+    };
     assert_eq!(format!("{quick:?}"), format!("{careful:?}"), "{line}");
     true
 }
 
 #[test]
 fn the_quick_parser_never_differs_from_serde_json() {
-    assert!(agrees::<Event>(SEEDS[0]) && agrees::<Value>(SEEDS[1]) && agrees::<Event>(SEEDS[2]));
+    let keys = &mut Keys::default();
+    assert!(
+        agrees::<Event>(keys, SEEDS[0])
+            && agrees::<Value>(keys, SEEDS[1])
+            && agrees::<Event>(keys, SEEDS[2])
+    );
     let alphabet: Vec<char> =
         "{}[]\",:\\/ \t\0\u{1f}!#]-+.0019eEutfné\u{7f}\u{a2}\u{dc}".chars().collect();
     let (mut random, mut taken) = (fastrand::Rng::with_seed(1), 0);
@@ -59,7 +67,7 @@ fn the_quick_parser_never_differs_from_serde_json() {
             }
         }
         let line = String::from_iter(line);
-        taken += u32::from(agrees::<Value>(&line)) + u32::from(agrees::<Event>(&line));
+        taken += u32::from(agrees::<Value>(keys, &line)) + u32::from(agrees::<Event>(keys, &line));
     }
     assert!(taken > 20_000, "{taken}");
 }
@@ -67,6 +75,21 @@ fn the_quick_parser_never_differs_from_serde_json() {
 #[test]
 fn nesting_without_end_is_an_error() {
     assert!(
-        super::parse_line::<Value>(&"[".repeat(1 << 20)).unwrap_err().contains("recursion limit")
+        super::parse_line::<Value>(&mut Keys::default(), &"[".repeat(1 << 20))
+            .unwrap_err()
+            .contains("recursion limit")
     );
+}
+
+#[test]
+fn numbers_as_python_writes_them_are_read() {
+    let read = |line| super::parse_line::<Event>(&mut Keys::default(), line).map(Option::unwrap);
+    let event =
+        read(r#"{"kind": "push", "size": -20.00, "score": NaN, "x": [-Infinity], "y": Infinity}"#)
+            .unwrap();
+    assert!(event.size == -20 && event.score.unwrap().is_nan());
+    assert!(
+        read(r#"{"kind": "push", "size": 20.5}"#).unwrap_err().contains("`20.5`, expected i32")
+    );
+    assert!(read("# a comment").unwrap_err().contains("starts with \"# a comment\""));
 }

@@ -1,29 +1,35 @@
 //! Parses a line of JSON into any serde type.
 //!
-//! The parser here is built for speed: it keeps no positions, borrows strings, and scans them eight
+//! The parser here is built for speed: it keeps no positions, borrows strings, and scans them sixteen
 //! bytes at a time. On anything that it does not expect it gives up, and `serde_json` parses the line
 //! again, to give the value or the error.
+//!
+//! It also takes what Python writes: `20.0` for an integer, and `NaN` and `Infinity` for floats.
 
 use std::fmt;
 
-use serde::de::value::BorrowedStrDeserializer;
+use serde::de::value::{BorrowedStrDeserializer, StringDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IgnoredAny, Visitor};
+use wide::u8x16;
 
 /// Less than `serde_json`'s 128, so that it decides about anything deeper.
 const DEPTH_MAX: u8 = 100;
 
 /// `None` for a blank line.
 #[inline]
-pub(super) fn parse_line<T: DeserializeOwned>(line: &str) -> Result<Option<T>, String> {
-    match quickly(line) {
+pub(super) fn parse_line<T: DeserializeOwned>(
+    keys: &mut Keys,
+    line: &str,
+) -> Result<Option<T>, String> {
+    match quickly(keys, line) {
         Ok(value) => Ok(Some(value)),
         Err(GiveUp) => carefully(line),
     }
 }
 
 #[inline]
-fn quickly<T: DeserializeOwned>(line: &str) -> Parsed<T> {
-    let mut parser = Parser { text: line, at: 0, depth: 0 };
+fn quickly<T: DeserializeOwned>(keys: &mut Keys, line: &str) -> Parsed<T> {
+    let mut parser = Parser { text: line, at: 0, depth: 0, keys, keys_seen: 0 };
     let value = T::deserialize(&mut parser)?;
     if parser.peek().is_ok() { Err(GiveUp) } else { Ok(value) }
 }
@@ -37,12 +43,15 @@ fn carefully<T: DeserializeOwned>(line: &str) -> Result<Option<T>, String> {
         let why = error.to_string().replace(" at line 1 column ", " at column ");
         let is_document =
             matches!(line.trim(), "[" | "{") || (line.starts_with("[{") && error.is_data());
-        if is_document {
-            format!(
+        match error.column() {
+            _ if is_document => format!(
                 "{why}; JSON Lines has one whole value on each line, as `jq -c '.[]'` writes them"
-            )
-        } else {
-            why
+            ),
+            1 => format!(
+                "{why}; the line starts with {:?}",
+                String::from_iter(line.chars().take(20))
+            ),
+            _ => why,
         }
     })
 }
@@ -66,10 +75,38 @@ impl de::Error for GiveUp {
     }
 }
 
+/// The sign and the magnitude of a number such as `-20.0`.
+#[cold]
+fn whole_number(text: &str) -> Option<(bool, u64)> {
+    let value: i64 = text.trim_end_matches('0').strip_suffix('.')?.parse().ok()?;
+    (value != i64::MIN).then_some((value < 0, value.unsigned_abs()))
+}
+
+/// A bit for each quote, backslash and control character.
+#[inline(always)]
+fn special(bytes: &[u8; 16]) -> u32 {
+    let (bytes, all) = (u8x16::from_array(*bytes), u8x16::splat);
+    (bytes.simd_eq(all(b'"')) | bytes.simd_eq(all(b'\\')) | bytes.min(all(0x1f)).simd_eq(bytes))
+        .to_bitmask()
+}
+
+/// The short keys of the last line, in order, each with its quotes and its colon. Lines are mostly
+/// alike, and checking a guess is quicker than a search, whose result the processor must wait for.
+#[derive(Default)]
+pub(super) struct Keys([Guess; 32]);
+
+#[derive(Default, Clone, Copy)]
+struct Guess {
+    bytes: [u8; 16],
+    len: usize,
+}
+
 struct Parser<'de> {
     text: &'de str,
     at: usize,
     depth: u8,
+    keys: &'de mut Keys,
+    keys_seen: usize,
 }
 
 impl<'de> Parser<'de> {
@@ -105,20 +142,20 @@ impl<'de> Parser<'de> {
     /// Moves to the next quote, backslash or control character, and returns it.
     #[inline(always)]
     fn scan(&mut self) -> Parsed<u8> {
-        const ONES: u64 = u64::MAX / 255;
+        const LANES: usize = 16;
         let bytes = self.text.as_bytes();
-        while let Some(word) = bytes.get(self.at..).and_then(<[u8]>::first_chunk) {
-            let word = u64::from_le_bytes(*word);
-            // Flipping one bit puts the quote just above the control characters, so one test finds both.
-            let (low, backslash) = (word ^ (ONES * 2), word ^ (ONES * u64::from(b'\\')));
-            let found = (low.wrapping_sub(ONES * 0x21) | backslash.wrapping_sub(ONES))
-                & !word
-                & (ONES << 7);
-            if found != 0 {
-                self.at += found.trailing_zeros() as usize / 8;
-                return Ok((word >> (found.trailing_zeros() & !7)) as u8);
+        while let Some(lanes) = bytes.get(self.at..).and_then(<[u8]>::first_chunk) {
+            if let found @ 1.. = special(lanes) {
+                self.at += found.trailing_zeros() as usize;
+                return Ok(lanes[found.trailing_zeros() as usize % LANES]);
             }
-            self.at += 8;
+            self.at += LANES;
+        }
+        // Near the end of the line, its last bytes are looked at, less those that are behind.
+        if let Some(lanes) = bytes.last_chunk::<LANES>() {
+            let behind = (self.at + LANES - bytes.len()).min(LANES);
+            self.at += (special(lanes) >> behind).trailing_zeros() as usize;
+            return self.byte().ok_or(GiveUp);
         }
         while !matches!(self.byte().ok_or(GiveUp)?, b'"' | b'\\' | ..0x20) {
             self.at += 1;
@@ -137,6 +174,36 @@ impl<'de> Parser<'de> {
         }
         self.at += 1;
         Ok((self.text.get(start..self.at - 1).ok_or(GiveUp)?, escaped))
+    }
+
+    /// Passes over a key and its colon. A key with escapes comes as an `Err`, unescaped.
+    #[inline(always)]
+    fn key(&mut self) -> Parsed<Result<&'de str, String>> {
+        let (start, slot) = (self.at, self.keys_seen % self.keys.0.len());
+        self.keys_seen += 1;
+        let ahead = self.text.as_bytes().get(start..).and_then(<[u8]>::first_chunk::<16>);
+        let Guess { bytes, len } = self.keys.0[slot];
+        if let Some(ahead) = ahead.filter(|_| len > 0)
+            && u8x16::from_array(*ahead)
+                .simd_eq(u8x16::from_array(bytes))
+                .to_bitmask()
+                .trailing_ones() as usize
+                >= len
+        {
+            self.at += len;
+            return self.text.get(start + 1..start + len - 2).map(Ok).ok_or(GiveUp);
+        }
+        let key = match self.string()? {
+            (plain, false) => Ok(plain),
+            (escaped, true) => Err(self.unescape(escaped.len())?),
+        };
+        self.expect(b':')?;
+        if let (Ok(key), Some(&bytes)) = (&key, ahead)
+            && self.at - start == key.len() + 3
+        {
+            self.keys.0[slot] = Guess { bytes, len: key.len() + 3 };
+        }
+        Ok(key)
     }
 
     fn escape(&mut self) -> Parsed<()> {
@@ -211,7 +278,11 @@ impl<'de> Parser<'de> {
     fn visit_number<V: Visitor<'de>>(&mut self, visitor: V, single: bool) -> Parsed<V::Value> {
         self.peek()?;
         let start = self.at;
-        match self.number()? {
+        let Ok(number) = self.number() else {
+            self.at = start;
+            return visitor.visit_f64(self.not_finite()?);
+        };
+        match number {
             Some((false, magnitude)) => visitor.visit_u64(magnitude),
             Some((true, magnitude)) => visitor.visit_i64(-(magnitude as i64)),
             None => {
@@ -220,6 +291,32 @@ impl<'de> Parser<'de> {
                 visitor.visit_f64(float.ok().filter(|float| float.is_finite()).ok_or(GiveUp)?)
             }
         }
+    }
+
+    /// Like [`visit_number`](Self::visit_number), where a fraction of only zeroes is none.
+    #[inline(always)]
+    fn visit_integer<V: Visitor<'de>>(&mut self, visitor: V) -> Parsed<V::Value> {
+        self.peek()?;
+        let start = self.at;
+        let integer = match self.number()? {
+            Some(integer) => Some(integer),
+            None => whole_number(&self.text[start..self.at]),
+        };
+        match integer.ok_or(GiveUp)? {
+            (false, magnitude) => visitor.visit_u64(magnitude),
+            (true, magnitude) => visitor.visit_i64(-(magnitude as i64)),
+        }
+    }
+
+    #[cold]
+    fn not_finite(&mut self) -> Parsed<f64> {
+        let words =
+            [("NaN", f64::NAN), ("Infinity", f64::INFINITY), ("-Infinity", f64::NEG_INFINITY)];
+        let rest = &self.text.as_bytes()[self.at..];
+        let (word, value) =
+            words.into_iter().find(|(word, _)| rest.starts_with(word.as_bytes())).ok_or(GiveUp)?;
+        self.at += word.len();
+        Ok(value)
     }
 
     #[inline(always)]
@@ -242,7 +339,7 @@ impl<'de> Parser<'de> {
     fn skip(&mut self) -> Parsed<()> {
         match self.peek()? {
             b'"' => self.string().map(drop),
-            b'-' | b'0'..=b'9' => self.number().map(drop),
+            b'0'..=b'9' => self.number().map(drop),
             _ => self.skip_other(),
         }
     }
@@ -255,7 +352,7 @@ impl<'de> Parser<'de> {
 
 macro_rules! methods {
     ($($($method:ident($($T:ty),*))+ => |$parser:pat_param, $visitor:pat_param| $body:expr;)+) => {$($(
-        #[inline]
+        #[inline(always)]
         fn $method<V: Visitor<'de>>(self, $(_: $T,)* $visitor: V) -> Parsed<V::Value> {
             let $parser = self;
             $body
@@ -278,7 +375,8 @@ impl<'de> de::Deserializer<'de> for &mut Parser<'de> {
             _ => parser.visit_number(visitor, false),
         };
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_i8() deserialize_i16()
-        deserialize_i32() deserialize_i64() deserialize_f64() => |parser, visitor| parser.visit_number(visitor, false);
+        deserialize_i32() deserialize_i64() => |parser, visitor| parser.visit_integer(visitor);
+        deserialize_f64() => |parser, visitor| parser.visit_number(visitor, false);
         deserialize_f32() => |parser, visitor| parser.visit_number(visitor, true);
         deserialize_str() deserialize_string() deserialize_char() deserialize_identifier() => |parser, visitor| parser.visit_string(visitor);
         deserialize_bool() => |parser, visitor| {
@@ -343,17 +441,30 @@ impl<'de> de::MapAccess<'de> for Members<'_, 'de> {
 
     #[inline(always)]
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Parsed<Option<S::Value>> {
-        match self.advance()? {
-            true if self.parser.peek()? == b'"' => seed.deserialize(&mut *self.parser).map(Some),
-            true => Err(GiveUp),
-            false => Ok(None),
+        if !self.advance()? {
+            return Ok(None);
+        }
+        self.parser.peek()?;
+        match self.parser.key()? {
+            Ok(plain) => seed.deserialize(BorrowedStrDeserializer::new(plain)).map(Some),
+            Err(unescaped) => seed.deserialize(StringDeserializer::new(unescaped)).map(Some),
         }
     }
 
     #[inline(always)]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Parsed<S::Value> {
-        self.parser.expect(b':')?;
         seed.deserialize(&mut *self.parser)
+    }
+
+    // These are the defaults, which the compiler would not inline.
+    #[inline(always)]
+    fn next_key<K: de::Deserialize<'de>>(&mut self) -> Parsed<Option<K>> {
+        self.next_key_seed(std::marker::PhantomData)
+    }
+
+    #[inline(always)]
+    fn next_value<V: de::Deserialize<'de>>(&mut self) -> Parsed<V> {
+        self.next_value_seed(std::marker::PhantomData)
     }
 }
 
