@@ -57,7 +57,7 @@ impl Assignment {
         Self { ticket, job, roles, lease, unmetered, first, rest }
     }
 
-    /// Runs the tasks on this thread, until one does not succeed or the rest are recalled.
+    /// Runs the tasks on this thread, until one fails or overdraws, or the rest are recalled.
     pub fn run(mut self) -> Report {
         let (ticket, batch) = (self.ticket, self.rest.clone());
         let mut next = self.first.take().expect("a batch has a task");
@@ -65,7 +65,8 @@ impl Assignment {
         let last = seat.occupy(|| {
             loop {
                 let attempt = actor::run(&seat, next);
-                let goes_on = matches!(attempt.outcome, Outcome::Done { .. });
+                let goes_on =
+                    matches!(attempt.outcome, Outcome::Done { .. }) && !seat.overdrew.get();
                 let Some(batch) = batch.as_ref().filter(|_| goes_on) else { break attempt };
                 let (waiting, ended) = &mut *batch.tasks.lock();
                 let Some(task) = waiting.next() else { break attempt };

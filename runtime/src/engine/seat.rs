@@ -40,6 +40,8 @@ pub(crate) struct Seat {
     meter: Cell<Option<Meter>>,
     /// The most that the present task has drawn through leases, which the meter sees too.
     pub metered_bytes: Cell<u64>,
+    /// Whether a task has taken memory without asking, so that the machine has to be heard first.
+    pub overdrew: Cell<bool>,
 }
 
 thread_local! {
@@ -124,6 +126,7 @@ impl Seat {
             unmetered: unmetered.map(|lease| (lease.bytes(), lease)).into(),
             meter: None.into(),
             metered_bytes: 0.into(),
+            overdrew: false.into(),
         }
     }
 

@@ -23,6 +23,8 @@ const ACTOR_BYTES: u64 = 1024;
 /// How much work a batch should hold.
 pub(super) const BATCH_NS: u64 = 1_000_000;
 const BATCH_TASKS_MAX: u64 = 256;
+/// A batch's outputs are not read until it is over, so it must not run far ahead of their readers.
+const BATCH_BYTES_MAX: u64 = 2 << 20;
 /// Tasks quicker than this are not worth waking another thread for.
 const WAKE_NS: u64 = 3_000;
 /// A task with more input runs by itself, so that it may take that input instead of copying it.
@@ -225,13 +227,17 @@ impl Machine {
             |bid: &Bid| bid.input_bytes <= BATCHED_INPUT_BYTES_MAX && bid.run.attempt == 0;
         for _ in 1..if is_light(&first) { batch_len.min(BATCH_TASKS_MAX) } else { 1 } {
             let Some(bid) = self.bid(job).filter(is_light) else { break };
-            let total = (start.bytes + start.unmetered_bytes).saturating_add(bid.wants);
-            if total > slice || self.shortfall(bid.wants + slice) > 0 {
+            // The tasks run one after the other, so their unmetered code shares one lease.
+            let (own, more) =
+                (bid.wants - bid.unmetered, bid.unmetered.saturating_sub(start.unmetered_bytes));
+            let fits = start.bytes.saturating_add(own) <= slice.min(BATCH_BYTES_MAX)
+                && bid.unmetered <= slice;
+            if !fits || self.shortfall(own + more + slice) > 0 {
                 break;
             }
-            self.reading.free -= bid.wants as i64;
-            start.bytes += bid.wants - bid.unmetered;
-            start.unmetered_bytes += bid.unmetered;
+            self.reading.free -= (own + more) as i64;
+            start.bytes += own;
+            start.unmetered_bytes += more;
             self.enlist(&bid, &mut start, &mut running);
         }
 
