@@ -138,3 +138,20 @@ fn more_keys_and_a_larger_group_than_memory() {
         assert!(runtime.stats().spill.written_bytes > 100 << 20);
     });
 }
+
+#[test]
+fn results_that_do_not_fit_together_are_refused_and_come_one_by_one() {
+    within_limit(limited("192MiB"), |runtime| {
+        let make = |n: u64| vec![n; 2_000_000];
+        let calls: Vec<_> = (0..20).map(|n| delayed(make).call((n,))).collect();
+        let refusal = ["the next result needs", "take fewer results at once"];
+        assert_mentions(&calls.compute().map(drop).unwrap_err(), &refusal);
+        let gathered = gather(runtime.map(make, 0..20)).map(drop);
+        assert_eq!(gathered.unwrap_err().kind(), tidemill::ErrorKind::Memory);
+
+        let futures = runtime.map(make, 0..20);
+        wait(&futures, None).unwrap();
+        let firsts = futures.into_iter().map(|future| future.wait().unwrap()[0]);
+        assert_eq!(firsts.sum::<u64>(), 190);
+    });
+}

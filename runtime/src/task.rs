@@ -161,6 +161,7 @@ impl Task {
     pub fn charge(&self, name: &'static str, bytes: u64) -> Lease {
         self.seat.allowance.draw(name, bytes).unwrap_or_else(|lacking| {
             self.seat.overdrew.set(true);
+            self.seat.charged_bytes.update(|most| most.max(lacking));
             self.allowed.update(|allowed| allowed + lacking);
             self.seat.allowance.add(self.seat.allowance.account().charge(name, lacking));
             self.seat.allowance.draw(name, bytes).expect("what was lacking has been added")

@@ -77,12 +77,22 @@ impl Results {
     /// The value in a chunk, moved if this is its last handle, and else cloned or decoded.
     ///
     /// # Errors
-    /// If it was spilled and cannot be read back.
+    /// If it was spilled and cannot be read back, or the limit leaves no room for it.
     ///
     /// # Panics
     /// If the chunk does not hold a `T`.
     pub fn value<T: Data>(&self, chunk: ChunkRef) -> Result<T> {
-        Ok(take(chunk, |chunk| self.pin(chunk))?.0)
+        let (mut copy, bytes) = (None, chunk.bytes());
+        let (value, moved) = take(chunk, |chunk| {
+            let pinned = self.pin(chunk)?;
+            // A collection that is being decoded doubles as it grows.
+            copy = Some(self.lease(chunk.bytes() * if chunk.is_resident() { 1 } else { 2 })?);
+            Ok(pinned)
+        })?;
+        let mut lease = moved.or(copy).expect("it was moved or copied");
+        lease.shrink_to(bytes);
+        self.hand_over(lease);
+        Ok(value)
     }
 }
 

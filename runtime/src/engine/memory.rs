@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
-use tidemill_spill::Budget;
+use tidemill_spill::{Budget, ChunkRef};
 
 use super::{Engine, os};
+use crate::error::{catch_panic, drop_guarded};
 use crate::{Error, ErrorKind, Result};
 
 /// A measurement at rest is good for this long, so that a run of tiny jobs does not pay for one each.
@@ -46,8 +47,12 @@ pub(crate) struct Monitor {
     /// What was outside the budget when no job ran. Running tasks may not have touched all that
     /// they lease, which would hide this from a measurement.
     at_rest: u64,
+    /// The results that the program has taken since then, and may still hold.
+    handed: u64,
     rested: Instant,
     trimmed: Instant,
+    /// The bytes of values that were spilled since the heap was last trimmed.
+    untrimmed: u64,
 }
 
 impl Monitor {
@@ -55,8 +60,16 @@ impl Monitor {
         let system = System::new()
             .map_err(|e| Error::wrap(ErrorKind::Io, e).context("cannot measure memory"))?;
         let now = Instant::now();
-        let mut monitor =
-            Self { system, limit, resident: 0, at_rest: 0, rested: now, trimmed: now };
+        let mut monitor = Self {
+            system,
+            limit,
+            resident: 0,
+            at_rest: 0,
+            handed: 0,
+            rested: now,
+            trimmed: now,
+            untrimmed: 0,
+        };
         monitor.measure_at_rest(budget);
         Ok(monitor)
     }
@@ -77,14 +90,35 @@ impl Monitor {
 
     pub fn measure_at_rest(&mut self, budget: &Budget) {
         self.at_rest = self.unleased(budget);
-        self.rested = Instant::now();
+        (self.rested, self.handed) = (Instant::now(), 0);
         budget.set_outside(self.at_rest);
     }
 
-    pub fn measure(&mut self, budget: &Budget) {
+    /// Counts `bytes` more as the program's own, even while untouched leases would hide them.
+    pub fn expect_outside(&mut self, budget: &Budget, bytes: u64) {
+        self.handed += bytes;
+        budget.set_outside(budget.outside() + bytes);
+    }
+
+    /// Measures without what the allocator only keeps for later.
+    pub fn measure_trimmed(&mut self, budget: &Budget) {
+        os::trim_heap();
+        (self.trimmed, self.untrimmed) = (Instant::now(), 0);
         let unleased = self.unleased(budget);
+        self.report(budget, unleased);
+    }
+
+    /// Measures while running tasks have been `admitted` so many bytes, which is as much of the
+    /// results that the program has taken as they can hide.
+    pub fn measure_beside(&mut self, budget: &Budget, admitted: u64) {
+        let unleased = self.unleased(budget);
+        self.handed = self.handed.min((unleased + admitted).saturating_sub(self.at_rest));
+        self.report(budget, unleased);
+    }
+
+    fn report(&mut self, budget: &Budget, unleased: u64) {
         self.at_rest = self.at_rest.min(self.resident);
-        budget.set_outside(unleased.max(self.at_rest));
+        budget.set_outside(unleased.max(self.at_rest + self.handed));
     }
 
     fn unleased(&mut self, budget: &Budget) -> u64 {
@@ -110,6 +144,25 @@ impl Monitor {
 pub(super) fn give_back_heap(engine: &Engine, touched: u64) {
     if engine.monitor.is_some() && touched > engine.limit / 64 {
         os::trim_heap();
+    }
+}
+
+impl Engine {
+    /// Moves a chunk to disk, and returns the bytes freed. The allocator would keep the pages of a
+    /// value, so they count against the budget until it has been told to give them back.
+    pub(super) fn spill(&self, chunk: ChunkRef) -> Result<u64> {
+        let monitor = self.monitor.as_ref().filter(|_| chunk.raw_len().is_none());
+        let spilled = catch_panic(|| Ok(self.store.spill(&chunk)?));
+        drop_guarded(chunk);
+        if let (Some(monitor), &Ok(bytes)) = (monitor, &spilled) {
+            let mut monitor = monitor.lock();
+            monitor.untrimmed += bytes;
+            self.budget.set_outside(self.budget.outside() + bytes);
+            if monitor.untrimmed > self.limit / 32 {
+                monitor.measure_trimmed(&self.budget);
+            }
+        }
+        spilled
     }
 }
 

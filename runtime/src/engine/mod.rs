@@ -6,6 +6,7 @@
 
 mod actor;
 mod batch;
+mod handover;
 mod memory;
 mod os;
 mod seat;
@@ -292,6 +293,7 @@ impl Engine {
         let (job, tasks) = (&ending.cell, (flow.tasks_done, flow.tasks_total));
         let result = match failure {
             None => Ok(Results {
+                engine: Arc::downgrade(self),
                 outputs: flow.results(),
                 account: job.account.clone(),
                 loose: Vec::new(),

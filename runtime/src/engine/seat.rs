@@ -40,6 +40,9 @@ pub(crate) struct Seat {
     meter: Cell<Option<Meter>>,
     /// The most that the present task has drawn through leases, which the meter sees too.
     pub metered_bytes: Cell<u64>,
+    /// The largest value that the present task has made without room for it. Its pages may have been
+    /// recycled or left untouched, which the meter does not see.
+    pub charged_bytes: Cell<u64>,
     /// Whether a task has taken memory without asking, so that the machine has to be heard first.
     pub overdrew: Cell<bool>,
 }
@@ -126,6 +129,7 @@ impl Seat {
             unmetered: unmetered.map(|lease| (lease.bytes(), lease)).into(),
             meter: None.into(),
             metered_bytes: 0.into(),
+            charged_bytes: 0.into(),
             overdrew: false.into(),
         }
     }
@@ -254,6 +258,6 @@ impl Seat {
     pub(super) fn end_metering(&self) -> u64 {
         let touched = self.meter.take().map_or(0, |meter| meter.touched());
         super::memory::give_back_heap(self.engine(), touched);
-        touched.saturating_sub(self.metered_bytes.get())
+        touched.saturating_sub(self.metered_bytes.get()).max(self.charged_bytes.take())
     }
 }

@@ -8,7 +8,7 @@ use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
 use tidemill_spill::Need;
 
 use super::{Engine, Parts};
-use crate::error::{catch_panic, drop_guarded};
+
 use crate::runtime::Owner;
 use crate::{Error, ErrorKind, Event, JobId, Result, machine};
 
@@ -104,7 +104,8 @@ impl Supervisor {
     fn tick(&mut self, context: &mut Context<Self>) {
         let engine = &self.engine;
         if let Some(monitor) = &engine.monitor {
-            monitor.lock().measure(&engine.budget);
+            let admitted = engine.state.lock().machine.admitted_bytes();
+            monitor.lock().measure_beside(&engine.budget, admitted);
         }
         engine.recall(None);
         engine.step(machine::Event::Tick);
@@ -190,8 +191,7 @@ impl Handler<Spill> for Spiller {
         {
             let ending =
                 engine.state.lock().jobs.get(&JobId(chunk.job())).map(|job| job.ending.clone());
-            let spilled = catch_panic(|| Ok(engine.store.spill(&chunk)?));
-            drop_guarded(chunk);
+            let spilled = engine.spill(chunk);
             drop(ending);
             match spilled {
                 Ok(bytes) => freed += bytes,

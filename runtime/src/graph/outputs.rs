@@ -1,10 +1,11 @@
 //! The chunks of finished stages.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use tidemill_spill::{Account, ChunkRef, Pinned};
+use tidemill_spill::{Account, ChunkRef, Lease, Pinned};
 
 use crate::Result;
+use crate::engine::Engine;
 
 /// All the chunks that a stage sent to one port, by task and then in the order they were sent.
 /// Clones share one list.
@@ -58,6 +59,7 @@ pub struct OutputId(pub(crate) usize);
 pub struct Results {
     pub(crate) outputs: Vec<Outputs>,
     pub(crate) account: Account,
+    pub(crate) engine: Weak<Engine>,
     /// The chunks of results that are being taken one by one.
     pub(crate) loose: Vec<(OutputId, Vec<Option<ChunkRef>>)>,
 }
@@ -90,8 +92,24 @@ impl Results {
     /// Pins a chunk for reading outside any task.
     ///
     /// # Errors
-    /// If it was spilled and cannot be read back.
+    /// If it was spilled and cannot be read back, or there is no room to map it.
     pub fn pin(&self, chunk: &ChunkRef) -> Result<Pinned> {
-        chunk.pin(|bytes| Ok(self.account.charge("result", bytes)))
+        chunk.pin(|bytes| self.lease(bytes))
+    }
+
+    /// Leases room for a copy of a result.
+    ///
+    /// # Errors
+    /// If the limit leaves none, even after spilling.
+    pub fn lease(&self, bytes: u64) -> Result<Lease> {
+        match self.engine.upgrade() {
+            Some(engine) => engine.room_for_result(&self.account, bytes),
+            None => Ok(self.account.charge("result", bytes)),
+        }
+    }
+
+    /// Gives memory that is leased to the program, which holds it from now on.
+    pub fn hand_over(&self, lease: Lease) {
+        self.engine.upgrade().inspect(|engine| engine.hand_over(lease.bytes()));
     }
 }

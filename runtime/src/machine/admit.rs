@@ -210,6 +210,7 @@ impl Machine {
             job,
             runs: SmallVec::new(),
             bytes: start.bytes,
+            admitted: bytes,
             // A task that shares its bytes with unmetered code has not had them all yet.
             alone: alone && (unmetered_bytes == 0 || first.run.bytes_min > 0),
             consumes: false,
@@ -276,6 +277,11 @@ impl Machine {
             metering,
             inputs,
         });
+    }
+
+    /// What the running tasks were admitted with, and may not have touched yet.
+    pub fn admitted_bytes(&self) -> u64 {
+        self.running.iter().map(|(_, running)| running.admitted).sum()
     }
 
     /// Whether no task is on its way to finishing.

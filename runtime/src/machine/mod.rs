@@ -95,6 +95,8 @@ struct Running {
     runs: SmallVec<[(Ready, Demand); 1]>,
     /// All that it was admitted with.
     bytes: u64,
+    /// That, and what was set aside for its unmetered code.
+    admitted: u64,
     /// It was given all the memory there was to give.
     alone: bool,
     consumes: bool,

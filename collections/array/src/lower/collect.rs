@@ -180,9 +180,13 @@ impl Lazy for Array {
         let (output, collect) = (plan.keep(canvas.port), self.collect());
         Ok(Arc::new(move |results| {
             Ok(match results.take(output).into_chunks().remove(0).into_content() {
-                Ok(Content::Value(value)) => collect.values(Ok(value.value)),
+                Ok(Content::Value(value)) => {
+                    results.hand_over(value.lease);
+                    collect.values(Ok(value.value))
+                }
                 Ok(Content::Bytes(_)) => unreachable!("a canvas is a value"),
                 Err(shared) => {
+                    results.hand_over(results.lease(collect.bytes())?);
                     collect.values(Err(results.pin(&shared)?.value().expect("in memory")))
                 }
             })
