@@ -49,7 +49,7 @@ pub mod prelude {
     #[cfg(feature = "dataset")]
     pub use crate::Plot;
     #[cfg(feature = "array")]
-    pub use crate::array::{Array, Chunk, DType, Statistic, Values, s};
+    pub use crate::array::{Array, Boundary, Chunk, DType, Random, Statistic, Values, s};
     #[cfg(feature = "bag")]
     pub use crate::bag::Bag;
     #[cfg(feature = "dataset")]

@@ -58,6 +58,14 @@ fn part_range(index: &[u8]) -> std::ops::Range<usize> {
     u64::from_le_bytes(words[0]) as usize..u64::from_le_bytes(words[1]) as usize
 }
 
+/// Where a bucket's part is in a run.
+///
+/// # Errors
+/// As for [`Task::pin`].
+pub fn locate(task: &Task, run: &ChunkRef, bucket: usize) -> Result<std::ops::Range<usize>> {
+    Ok(part_range(task.pin_range(run, bucket * WORD..(bucket + 2) * WORD)?.bytes()))
+}
+
 /// Calls `visit` with a bucket's part of each of `runs` that has one, in order.
 ///
 /// # Errors
@@ -70,7 +78,7 @@ pub fn each_part<E: From<crate::Error>>(
 ) -> Result<(), E> {
     for (at, run) in runs.iter().enumerate() {
         task.yield_now()?;
-        let range = part_range(task.pin_range(run, bucket * WORD..(bucket + 2) * WORD)?.bytes());
+        let range = locate(task, run, bucket)?;
         if !range.is_empty() {
             visit(at, task.pin_range(run, range)?.bytes())?;
         }

@@ -71,7 +71,7 @@ pub use graph::{
 pub use input::InputFile;
 pub use job::{Job, JobId, Status};
 pub use lazy::{Collection, Finish, Lazy, Persisted};
-pub use output::OutputFile;
+pub use output::{OutputDir, OutputFile};
 pub use plan::Plan;
 pub use portable::{Erase, Function, Local, Portable};
 pub use progress::ProgressBar;

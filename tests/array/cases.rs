@@ -1,7 +1,7 @@
 //! Small cases, each at several chunkings, on every scheduler, with ample and with scarce memory.
 
 use tidemill::Result;
-use tidemill::array::ndarray::array;
+use tidemill::array::ndarray::{ArrayView1, array};
 use tidemill::prelude::*;
 
 use crate::support::*;
@@ -58,6 +58,126 @@ fn a_chunk_of_only_nan_does_not_spoil_a_skipping_reduction() {
     check(rows(), |x| x.max(1), &[nan, nan]);
     check(rows(), |x| x.argmax(1), &[0.0, 2.0]);
     check(rows(), |x| x.slice(s![..1])?.nanmean(0), &[nan, nan, 7.0, 3.0]);
+}
+
+#[test]
+fn a_mask_that_empties_a_chunk() {
+    let positives = |x: &Array| x.mask(&x.greater(0)?);
+    let five = || vec![-5, -1, 2, 4, 6];
+    check(five(), |x| positives(x)?.min(), &[2.0]);
+    check(five(), |x| positives(x)?.max(), &[6.0]);
+    check(five(), |x| positives(x)?.std(1), &[2.0]);
+    check(five(), |x| positives(x)?.persist()?.std(.., 1), &[2.0]);
+    let none = Array::from_ndarray(vec![-1]);
+    assert_mentions(
+        &positives(&none).unwrap().min().unwrap().compute().unwrap_err(),
+        &["`min` of no elements"],
+    );
+}
+
+#[test]
+fn padding_is_as_in_numpy() {
+    let pad = |boundary| move |x: &Array| x.pad([(4, 3)], boundary);
+    let expect =
+        |digits: &str| digits.bytes().map(|digit| f64::from(digit - b'0')).collect::<Vec<_>>();
+    check(vec![1, 2, 3], pad(Boundary::Edge), &expect("1111123333"));
+    check(vec![1, 2, 3], pad(Boundary::Reflect), &expect("1232123212"));
+    check(vec![1, 2, 3], pad(Boundary::Symmetric), &expect("3321123321"));
+    check(vec![1, 2, 3], pad(Boundary::Wrap), &expect("3123123123"));
+    check(vec![1u8], |x| x.pad([(1, 0)], Boundary::Constant(-0.5)), &[-0.5, 1.0]);
+    check(vec![1, 2], |x| x.repeat(2, 0), &expect("1122"));
+    check(vec![1, 2, 3], |x| x.compress(&[true, false, true], 0), &expect("13"));
+    check(vec![1, 2], |x| Array::stack([x, &(x * 3)], 1), &expect("1326"));
+}
+
+#[test]
+fn order_holds_at_the_ends_of_each_type() {
+    let (inf, nan) = (f64::INFINITY, f64::NAN);
+    check(vec![i64::MAX, -1, i64::MIN], |x| x.argsort(0), &[2.0, 1.0, 0.0]);
+    check(vec![u64::MAX, 0, u64::MAX], |x| x.median(0), &[u64::MAX as f64]);
+    check(vec![true, false, true], |x| x.sort(0), &[0.0, 1.0, 1.0]);
+    check(vec![-nan, inf, -inf, 0.0], |x| x.argsort(0), &[2.0, 3.0, 1.0, 0.0]);
+    check(vec![1.0, inf, inf, nan], |x| x.nanquantile(0.75, 0)?.equal(inf), &[1.0]);
+    check(vec![0.0f32, -0.0, f32::NAN, -f32::NAN], |x| x.unique()?.persist(), &[0.0, nan]);
+    check(vec![3i8, -3, 3], |x| x.unique()?.persist(), &[-3.0, 3.0]);
+}
+
+#[test]
+fn running_totals_and_counts() {
+    check(vec![100i8; 3], |x| x.cumsum(0), &[100.0, 200.0, 300.0]);
+    check(vec![16_777_216f32, 1.0, 1.0], |x| x.cumsum(0)?.slice(s![-1]), &[16_777_218.0]);
+    check(vec![2.0, f64::NAN, 3.0], |x| x.nancumprod(0), &[2.0, 2.0, 6.0]);
+    check(vec![0u8, 2, 2], |x| x.bincount(4), &[1.0, 0.0, 2.0, 0.0]);
+    let fails = |lazy: Result<Array>| roomy().compute(lazy.unwrap()).unwrap_err();
+    assert_mentions(
+        &fails(Array::from_ndarray(vec![i64::MAX, 1]).cumsum(0)),
+        &["`cumsum` is too large"],
+    );
+    assert_mentions(
+        &fails(Array::from_ndarray(vec![0, 4]).bincount(4)),
+        &["4 bins, and none for 4"],
+    );
+}
+
+#[test]
+fn random_elements_depend_only_on_the_seed_and_their_place() {
+    let mut random = Random::new(3);
+    let [x, y] = [(); 2].map(|()| random.normal([300, 400]).unwrap());
+    let whole = x.compute().unwrap().cast::<f64>();
+    let again = Random::new(3).normal([300, 400]).unwrap().rechunk([7, 11]).unwrap();
+    let picked = again.slice(s![5..;3, ..;-2]).unwrap().compute().unwrap().cast::<f64>();
+    assert_eq!(picked, whole.slice(tidemill::array::ndarray::s![5..;3, ..;-2]).into_dyn());
+    let mean = |lazy: Result<Array>| {
+        lazy.unwrap().mean(..).unwrap().compute().unwrap().item::<f64>().unwrap()
+    };
+    assert!(mean(&x * &y).abs() < 0.01 && mean(&x * x.roll(1, 1)).abs() < 0.01);
+    assert!((mean(x.pow(2)) - 1.0).abs() < 0.02 && (mean(x.pow(4)) - 3.0).abs() < 0.1);
+    let dice =
+        (random.integers(-2..4, [60_000]).unwrap() + 2).bincount(6).unwrap().compute().unwrap();
+    assert!(dice.cast::<i64>().iter().all(|count| (9_600..10_400).contains(count)), "{dice}");
+}
+
+#[test]
+fn functions_of_elements_and_of_blocks() {
+    let table = Array::from_fn([2, 3], |at| (10 * at[0] + at[1]) as u8).unwrap();
+    assert_eq!(table.t().compute().unwrap(), array![[0u8, 10], [1, 11], [2, 12]].into());
+    check(
+        vec![1, 2, 3],
+        |x| x.zip_map(&x.sum(0)?, |x: i64, all: f32| 2 * x == all as i64),
+        &[0.0, 0.0, 1.0],
+    );
+    check(vec![1, 2, 3], |x| x.map_blocks(|block: ArrayView1<f32>| &block * 0.5), &[0.5, 1.0, 1.5]);
+    let x = Array::arange(0, 5, 1).unwrap().rechunk(2).unwrap();
+    let sums = Array::map_blocks_of(&[&x, &(&x * 10)], 1, |start, blocks: &[ArrayView1<i32>]| {
+        array![100 * start[0] as i32 + blocks[1].sum()]
+    });
+    assert_eq!(sums.unwrap().compute().unwrap(), vec![10, 250, 440].into());
+    let shrunk = x.map_blocks(|_: ArrayView1<i32>| array![0, 0, 0]).unwrap().compute();
+    assert_mentions(&shrunk.unwrap_err(), &["returned shape [3] for a chunk of"]);
+    assert_mentions(
+        &table.map_blocks(|block: ArrayView1<u8>| block.to_owned()).unwrap_err(),
+        &["takes 1 axes"],
+    );
+}
+
+#[test]
+fn arrays_from_and_to_delayed_values() {
+    let row =
+        delayed(
+            |at: i32| if at < 2 { array![[at, at + 10]] } else { panic!("row {at} is not wanted") },
+        );
+    let x = Array::from_delayed_chunks(
+        (0..3).map(|at| row.call((at,))).collect(),
+        [3, 2],
+        [1, -1],
+        DType::I32,
+    )
+    .unwrap();
+    assert_eq!(x.slice(s![..2]).unwrap().sum(0).unwrap().compute().unwrap(), vec![1i64, 21].into());
+    let back = Array::from_delayed(&(&x + 1).to_delayed().unwrap()[1], [1, 2], DType::I32).unwrap();
+    assert_eq!(back.compute().unwrap(), array![[2, 12]].into());
+    let wrong = Array::from_delayed(&row.call((0,)), [2], DType::F64).unwrap().compute();
+    assert_mentions(&wrong.unwrap_err(), &["[1, 2] of i32", "declared as [2] of f64"]);
 }
 
 #[test]

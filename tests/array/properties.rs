@@ -1,9 +1,10 @@
 //! Random expressions, shapes and chunkings against plain `ndarray` in `f64`.
 
 use fastrand::Rng;
-use tidemill::array::Reduction;
 use tidemill::array::ndarray::{ArrayD, Axis, IxDyn, Slice, Zip};
+use tidemill::array::{Reader, Reduction, Source, reader};
 use tidemill::prelude::*;
+use tidemill::runtime::Task;
 
 use crate::support::*;
 
@@ -12,6 +13,30 @@ use crate::support::*;
 pub struct Pair {
     pub lazy: Array,
     pub plain: ArrayD<f64>,
+}
+
+/// A source that claims to decode whole chunks, so that reading across them takes an exchange.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Decoded(ArrayD<f64>);
+
+impl Source for Decoded {
+    fn name(&self) -> String {
+        "decoded".into()
+    }
+
+    fn open<'a>(&'a self, _: &'a Task, _: usize) -> tidemill::Result<Box<dyn Reader + 'a>> {
+        reader(|region, out| {
+            let part = self.0.slice_each_axis(|axis| {
+                let span = region[axis.axis.0];
+                Slice::from(span.start..span.end()).step_by(span.step as isize)
+            });
+            bytemuck::cast_slice_mut::<u8, f64>(out)
+                .iter_mut()
+                .zip(&part)
+                .for_each(|(out, x)| *out = *x);
+            Ok(())
+        })
+    }
 }
 
 pub fn random_chunks(random: &mut Rng, shape: &[usize]) -> Vec<Chunk> {
@@ -36,12 +61,22 @@ pub fn leaf(random: &mut Rng, shape: &[usize]) -> Pair {
     let nans = dtype.is_float() && random.u8(..3) == 0;
     let element = || if nans && random.u8(..9) == 0 { f64::NAN } else { random.i8(-9..10).into() };
     let plain = ArrayD::from_shape_simple_fn(IxDyn(shape), element);
-    let lazy =
-        Array::from_ndarray(plain.clone()).astype(dtype).rechunk(&random_chunks(random, shape)[..]);
+    let stored = Array::zeros(shape, dtype)
+        .unwrap()
+        .rechunk(&random_chunks(random, shape)[..])
+        .unwrap()
+        .chunks();
+    let source = match random.bool() {
+        true => Array::from_ndarray(plain.clone()),
+        false => {
+            Array::from_source(Decoded(plain.clone()), shape, DType::F64, Some(&stored)).unwrap()
+        }
+    };
+    let lazy = source.astype(dtype).rechunk(&random_chunks(random, shape)[..]);
     Pair { lazy: lazy.unwrap(), plain }
 }
 
-fn statistic(reduction: Reduction, lane: impl Iterator<Item = f64>) -> f64 {
+pub fn statistic(reduction: Reduction, lane: impl Iterator<Item = f64>) -> f64 {
     let kept: Vec<(usize, f64)> =
         lane.enumerate().filter(|(_, x)| !(reduction.skip_nan && x.is_nan())).collect();
     let (values, count) = (|| kept.iter().map(|(_, x)| *x), kept.len() as f64);
@@ -90,7 +125,8 @@ fn reduce(random: &mut Rng, x: &Pair, statistics: &[Statistic]) -> Option<Pair> 
 fn extend(random: &mut Rng, runtime: &Runtime, x: &Pair) -> Option<Pair> {
     let (shape, ndim) = (x.plain.shape(), x.plain.ndim());
     let axis = random.choice(0..ndim);
-    let (lazy, plain) = match random.u8(..9) {
+    let (lazy, plain) = match random.u8(..22) {
+        9.. => return super::operations::extend(random, runtime, x),
         0 => {
             let (axis, step) = (axis?, random.choice([1, 1, 2, 3, 17]).unwrap());
             let start = random.usize(..=shape[axis] / 3);
@@ -177,6 +213,8 @@ fn check_random_expression(runtime: &Runtime, seed: u64, elements: f64) {
     }
     let last = [Sum, Mean, Var { ddof: 1 }, Min, Max, ArgMin, ArgMax, Any, All, Count];
     let mut results: Vec<Pair> = (0..2).filter_map(|_| reduce(random, &x, &last)).collect();
+    results.extend(super::operations::finish(random, &x));
+    super::operations::check_ragged(random, runtime, &x, seed);
     results.push(x);
     results.retain(|pair| pair.lazy.nbytes() < runtime.memory_limit() / 8);
     let got = runtime.compute(results.iter().map(|pair| &pair.lazy).collect::<Vec<_>>());
@@ -187,13 +225,13 @@ fn check_random_expression(runtime: &Runtime, seed: u64, elements: f64) {
 #[test]
 fn small_random_expressions() {
     let runtimes = every_runtime("4MiB");
-    (0..2000).for_each(|seed| check_random_expression(&runtimes[seed as usize % 4], seed, 400.0));
+    (0..4000).for_each(|seed| check_random_expression(&runtimes[seed as usize % 4], seed, 400.0));
 }
 
 #[test]
 fn random_expressions_of_many_tiles() {
     let runtimes = every_runtime("48MiB");
-    (0..120).for_each(|seed| check_random_expression(&runtimes[seed as usize % 4], seed, 2e5));
+    (0..200).for_each(|seed| check_random_expression(&runtimes[seed as usize % 4], seed, 2e5));
 }
 
 #[test]

@@ -55,6 +55,13 @@ impl Strided {
         )
     }
 
+    /// The bytes from the first to the last element of a box that is not empty and has no reversed axis.
+    pub(crate) fn extent(&self, shape: &[usize], size: usize) -> std::ops::Range<usize> {
+        let last: usize =
+            self.strides.iter().zip(shape).map(|(&stride, len)| stride as usize * (len - 1)).sum();
+        self.offset..self.offset + last + size
+    }
+
     /// The bytes that a box of this `shape` takes, if it has no gaps and is in row-major order.
     pub fn contiguous(&self, shape: &[usize], size: usize) -> Option<std::ops::Range<usize>> {
         let mut bytes = size;
@@ -195,6 +202,23 @@ fn transpose<const N: usize>(
         let j = if i < rows { columns } else { 0 };
         gather::<N>(Axis { len: inner.len - j, ..inner }, source, from(i, j), target, to(i, j));
     }
+}
+
+/// Has `read` fill the box of `shape` at `to`: in place if that is contiguous, and else by way of `spare`.
+pub(crate) fn read_to<E>(
+    shape: &[usize],
+    size: usize,
+    spare: &mut [u8],
+    target: &mut [u8],
+    to: &Strided,
+    read: impl FnOnce(&mut [u8]) -> Result<(), E>,
+) -> Result<(), E> {
+    if let Some(bytes) = to.contiguous(shape, size) {
+        return read(&mut target[bytes]);
+    }
+    read(&mut spare[..shape.iter().product::<usize>() * size])?;
+    copy(shape, size, spare, &Strided::dense(shape, size), target, to);
+    Ok(())
 }
 
 /// Sets every element of `target` to `element`.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::{Error, Result};
 
-use crate::region::{Dims, Region, Span};
+use crate::region::{Dims, Piece, Region, Span, try_each_cell};
 
 /// The borders of the chunks along one axis: ascending, from 0 to its length. Two that are equal
 /// make an empty chunk. There is always at least one chunk.
@@ -91,6 +91,16 @@ impl Cuts {
         (chunk, self.range(chunk))
     }
 
+    /// Where each chunk starts.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = usize> {
+        self.0[..self.count()].iter().copied()
+    }
+
+    /// Chunks of `step` at most, as few and as even as can be.
+    pub(crate) fn within(len: usize, step: usize) -> Self {
+        Self::even(len, len.div_ceil(step.max(1)).min(Self::CHUNKS_MAX))
+    }
+
     /// Cuts wherever either does.
     pub(crate) fn union(&self, other: &Self) -> Self {
         if Arc::ptr_eq(&self.0, &other.0) || self == other {
@@ -162,6 +172,20 @@ impl Grid {
     /// The elements of one chunk.
     pub fn region(&self, chunk: usize) -> Region {
         self.0.iter().zip(self.index(chunk)).map(|(cuts, at)| cuts.range(at).into()).collect()
+    }
+
+    /// Calls `visit` with the part of `region` in each chunk that it touches.
+    pub(crate) fn each_cell(&self, region: &[Span], mut visit: impl FnMut(&[Piece])) {
+        let locate = |axis: usize, position| self.0[axis].locate(position);
+        let Ok(()) = try_each_cell::<std::convert::Infallible>(region, locate, |pieces| {
+            visit(pieces);
+            Ok(())
+        });
+    }
+
+    /// The elements of a box that is as long along each axis as the longest chunk.
+    pub(crate) fn most_elements(&self) -> usize {
+        self.largest().iter().product()
     }
 
     /// The number of chunks, as a stage's number of tasks.

@@ -75,6 +75,34 @@ impl From<Grid> for Chunks {
 }
 
 impl Chunks {
+    /// The grid with a chunk of these lengths for each of `given`, whose own length is the automatic one.
+    pub(crate) fn of_blocks(self, given: &Grid) -> Result<Grid> {
+        let each = match self {
+            Self::Every(chunk) => vec![chunk; given.0.len()],
+            Self::Each(chunks) => chunks,
+        };
+        let cuts = |(chunk, given): (&Chunk, &Cuts)| match chunk {
+            Chunk::Auto => Some(given.clone()),
+            &Chunk::Size(len) => len
+                .checked_mul(given.count())
+                .map(|_| Cuts::from_lens(given.lens().map(|given| len * given.min(1)))),
+            Chunk::Sizes(lens) if lens.len() == given.count() => lens
+                .iter()
+                .try_fold(0, |sum, &len| len.checked_add(sum))
+                .map(|_| Cuts::from_lens(lens.iter().copied())),
+            _ => None,
+        };
+        let grid = each
+            .iter()
+            .zip(&given.0)
+            .map(cuts)
+            .collect::<Option<_>>()
+            .filter(|_| each.len() == given.0.len());
+        grid.map(Grid).ok_or_else(|| {
+            Error::invalid(format_args!("block lengths of {each:?} do not fit {given}"))
+        })
+    }
+
     /// The cuts along each axis, or `None` where they are left open.
     pub(crate) fn resolve(self, shape: &[usize]) -> Result<Vec<Option<Cuts>>> {
         let chunks = match self {
@@ -125,6 +153,12 @@ pub(crate) struct Wishes {
     pub folded: Vec<bool>,
     /// The most elements of a box along the other axes.
     pub unfolded_elements_max: Option<usize>,
+}
+
+impl Wishes {
+    pub fn of(elements: usize) -> Self {
+        Self { elements, ..Self::default() }
+    }
 }
 
 impl AxisLayout {
@@ -178,15 +212,30 @@ impl Layout {
         self.0.iter().map(|axis| axis.fixed.clone())
     }
 
+    /// The chunks, if the user fixed them along every axis.
+    pub fn explicit(&self) -> Option<Grid> {
+        self.fixed().collect::<Option<_>>().map(Grid)
+    }
+
+    /// This layout with no chunks fixed.
+    pub fn loose(&self) -> Self {
+        self.clone().fixing(std::iter::repeat(None))
+    }
+
     /// Chunks as the user fixed them, and elsewhere whole stored chunks, to a size near the wish.
     pub fn grid(&self, shape: &[usize], wishes: &Wishes) -> Grid {
+        self.grid_with_runs(shape, wishes, 32 << 10)
+    }
+
+    /// Like [`grid`](Self::grid), with contiguous runs of `run` elements coming before the wishes.
+    pub fn grid_with_runs(&self, shape: &[usize], wishes: &Wishes, run: usize) -> Grid {
         let bounds =
             self.0.iter().zip(shape).map(|(axis, &len)| match (&axis.fixed, &axis.grain) {
                 (Some(fixed), _) => (fixed.longest(), fixed.longest()),
                 (None, Some(grain)) => (grain.longest(), len),
                 (None, None) => (len.div_ceil(Cuts::CHUNKS_MAX), len),
             });
-        let lens = self.pick(bounds, wishes, 32 << 10);
+        let lens = self.pick(bounds, wishes, run);
         let cut =
             |((axis, &len), step): ((&AxisLayout, &usize), usize)| match (&axis.fixed, &axis.grain)
             {

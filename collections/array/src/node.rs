@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use tidemill_runtime::spill::Bytes;
-use tidemill_runtime::{Error, Outputs, Portable, Result};
+use tidemill_runtime::{Error, Outputs, Plan, Portable, Result};
 
-use crate::expr::{Operation, View};
+use crate::expr::{Concat, Gather, Operation, Reshape, Stored, View};
 use crate::layout::{Layout, Wishes};
-use crate::lower::{CHUNK_BYTES_MAX, Consumer};
+use crate::lower::{CHUNK_BYTES_MAX, Consumer, Lowered};
 use crate::number::Cell;
 use crate::region::Dims;
 use crate::{DType, Grid, Source};
@@ -40,21 +40,47 @@ pub(crate) struct Node {
 
 pub(crate) enum Op {
     Fill(Cell),
-    Source(Portable<dyn Source>),
-    Persisted(Outputs, Grid),
+    /// With the chunks that it decodes whole.
+    Source(Portable<dyn Source>, Option<Grid>),
+    Persisted(Outputs, Stored),
     Elementwise(Operation),
     View(View),
+    Concat(Concat),
+    Gather(Gather),
+    Reshape(Reshape),
     /// The same elements in other chunks.
     Rechunk,
     /// Takes its input tile by tile, in one scan with the others that do.
     Consume(Arc<dyn Consumer>),
+    /// Has stages of its own, or is worked out from other operations once the plan is known.
+    Staged(Box<dyn Staged>),
+    /// Lowered already. Such an array lives only as long as its plan.
+    Lowered(Lowered),
+}
+
+/// An operation that is not fused with its inputs.
+pub(crate) trait Staged: Send + Sync {
+    /// Tells the plan of what it reads from other collections.
+    fn declare(&self, _plan: &mut Plan) {}
+
+    /// Adds its stages, and returns an array that reads them.
+    fn lower(&self, plan: &mut Plan, inputs: &[Array]) -> Result<Array>;
+}
+
+impl<F: Fn(&mut Plan, &[Array]) -> Result<Array> + Send + Sync> Staged for F {
+    fn lower(&self, plan: &mut Plan, inputs: &[Array]) -> Result<Array> {
+        self(plan, inputs)
+    }
 }
 
 impl Op {
     /// The layout that a fused operation inherits from its inputs'.
     pub fn inherit<'a>(&self, ndim: usize, mut inputs: impl Iterator<Item = &'a Layout>) -> Layout {
         match self {
-            Self::View(view) => view.layout(ndim, inputs.next().expect("a view has an input")),
+            Self::View(view) => view.layout(ndim, inputs.next().expect("it has an input")),
+            Self::Gather(gather) => gather.layout(inputs.next().expect("it has an input")),
+            Self::Reshape(reshape) => reshape.layout(inputs.next().expect("it has an input")),
+            Self::Concat(concat) => concat.layout(&inputs.collect::<Vec<_>>()),
             _ => inputs.fold(Layout::free(ndim), |all, input| {
                 Layout(all.0.iter().zip(&input.0).map(|(a, b)| a.union(b)).collect())
             }),
@@ -80,6 +106,35 @@ impl Array {
     pub(crate) fn fused(shape: &[usize], dtype: DType, op: Op, inputs: Vec<Self>) -> Self {
         let layout = op.inherit(shape.len(), inputs.iter().map(|input| &input.0.layout));
         Self::new(shape, dtype, layout, op, inputs)
+    }
+
+    /// An array that `lower` computes from `inputs`. If all their chunks are explicit then so are its
+    /// own, so that results repeat to the bit; they are cut across the `whole` axes only if need be.
+    pub(crate) fn staged(
+        shape: &[usize],
+        dtype: DType,
+        whole: &[usize],
+        inputs: Vec<Self>,
+        lower: impl Fn(&mut Plan, &[Self]) -> Result<Self> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::check_shape(shape)?;
+        let mut layout = Layout::row_major(shape);
+        if let Some(elements) = inputs
+            .iter()
+            .map(|input| input.0.layout.explicit().map(|grid| grid.most_elements()))
+            .collect::<Option<Vec<_>>>()
+            .and_then(|each| each.into_iter().max())
+        {
+            let wishes = Wishes {
+                elements,
+                folded: (0..shape.len()).map(|axis| whole.contains(&axis)).collect(),
+                ..Wishes::default()
+            };
+            layout = layout
+                .clone()
+                .fixing(layout.grid_with_runs(shape, &wishes, 1).0.into_iter().map(Some));
+        }
+        Ok(Self::new(shape, dtype, layout, Op::Staged(Box::new(lower)), inputs))
     }
 
     /// Checks that an array of any type can have this shape.
@@ -124,7 +179,9 @@ impl Array {
     /// limit would store the array in; each job chooses its own.
     pub fn chunks(&self) -> Grid {
         match &self.0.op {
-            Op::Persisted(_, grid) => grid.clone(),
+            Op::Persisted(_, stored) => {
+                self.0.layout.explicit().unwrap_or_else(|| stored.grain().clone())
+            }
             _ => {
                 let wishes =
                     Wishes { elements: CHUNK_BYTES_MAX / self.dtype().size(), ..Wishes::default() };
@@ -138,6 +195,17 @@ impl Array {
         position(axis, self.ndim()).ok_or_else(|| {
             Error::invalid(format_args!("an array of shape {:?} has no axis {axis}", self.shape()))
         })
+    }
+
+    /// An error if the elements are complex, and so have no order.
+    pub(crate) fn require_real(&self, operation: &str) -> Result<()> {
+        if self.dtype().is_complex() {
+            return Err(Error::invalid(format_args!(
+                "`{operation}` is not defined for {}",
+                self.dtype()
+            )));
+        }
+        Ok(())
     }
 
     pub(crate) fn id(&self) -> usize {

@@ -75,6 +75,12 @@ pub fn whole(shape: &[usize]) -> Region {
     shape.iter().map(|&len| (0..len).into()).collect()
 }
 
+/// The cell of `len` positions that holds one, and its extent, where even the last cell is stored whole.
+pub fn regular(len: usize, position: usize) -> (usize, Range<usize>) {
+    let cell = position / len;
+    (cell, cell * len..(cell + 1) * len)
+}
+
 /// The shape of a region.
 pub fn lens(region: &[Span]) -> Dims {
     region.iter().map(|span| span.len).collect()

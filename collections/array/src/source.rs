@@ -18,6 +18,12 @@ pub trait Source: Send + Sync {
         0
     }
 
+    /// How many system calls reading `region` takes, if that depends on its shape. Where boxes would
+    /// take many, the source is read in its own order and rechunked.
+    fn seeks(&self, _region: &[Span]) -> usize {
+        0
+    }
+
     /// Opens a reader for one task, which pays for its buffers.
     ///
     /// # Errors

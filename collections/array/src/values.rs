@@ -26,6 +26,25 @@ mod sealed {
         fn wrap(array: ArrayD<Self>) -> Values;
         fn unwrap(values: Values) -> Result<ArrayD<Self>, Values>;
         fn peek(values: &Values) -> Option<&ArrayD<Self>>;
+
+        /// Elements that a kernel has written.
+        fn view(bytes: &[u8]) -> &[Self]
+        where
+            Self: Element,
+        {
+            bytemuck::checked::cast_slice(bytes)
+        }
+
+        /// Room for elements, whatever it holds now.
+        fn slots(bytes: &mut [u8]) -> &mut [Self]
+        where
+            Self: Element,
+        {
+            if Self::DTYPE == DType::Bool {
+                bytes.fill(0);
+            }
+            bytemuck::checked::cast_slice_mut(bytes)
+        }
     }
 }
 
@@ -87,6 +106,24 @@ macro_rules! elements {
                 match dtype { $(DType::$variant => from_bytes::<$T>(shape, bytes).map(Self::$variant)),+ }
             }
 
+            pub(crate) fn zeros(dtype: DType, shape: &[usize]) -> Self {
+                match dtype {
+                    $(DType::$variant => Self::$variant(ArrayD::from_elem(IxDyn(shape), <$T>::default()))),+
+                }
+            }
+
+            /// Sets elements of a row-major array from `at` on, and returns the position after them.
+            pub(crate) fn write(&mut self, at: usize, bytes: &[u8]) -> usize {
+                match self {
+                    $(Self::$variant(array) => {
+                        let given = <$T as sealed::Sealed>::view(bytes);
+                        let all = array.as_slice_mut().expect("it is row-major");
+                        all[at..at + given.len()].copy_from_slice(given);
+                        at + given.len()
+                    })+
+                }
+            }
+
             pub(crate) fn into_row_major(self) -> Self {
                 match self {
                     $(Self::$variant(array) if !array.is_standard_layout() => {
@@ -112,7 +149,8 @@ elements!(
 
 fn from_bytes<T: Element>(shape: &[usize], bytes: &[u8]) -> Result<ArrayD<T>> {
     let read = |bytes| bytemuck::checked::try_pod_read_unaligned(bytes).ok();
-    let elements: Option<Vec<T>> = bytes.chunks(size_of::<T>()).map(read).collect();
+    let aligned = bytemuck::checked::try_cast_slice(bytes).ok().map(<[T]>::to_vec);
+    let elements = aligned.or_else(|| bytes.chunks(size_of::<T>()).map(read).collect());
     elements.and_then(|elements| ArrayD::from_shape_vec(IxDyn(shape), elements).ok()).ok_or_else(
         || {
             Error::invalid(format_args!(

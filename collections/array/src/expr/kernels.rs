@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::math;
 use crate::DType;
 use crate::number::{Flag, Number, for_dtype};
 use crate::simd::vectorized;
@@ -86,6 +87,11 @@ pub(crate) fn unary(op: Unary, dtype: DType) -> Loop {
             for_dtype!(dtype, T; $($kind)|+ => (|inputs, out| one_by_one(inputs, out, |x: T, _| x.$name())) as Loop)
         };
     }
+    macro_rules! series {
+        ($name:ident, $Function:ty) => {
+            if dtype.is_complex() { slow!(complex => $name) } else { for_dtype!(dtype, T; float => math::apply::<$Function, T> as Loop) }
+        };
+    }
     match op {
         Neg => {
             for_dtype!(dtype, T; integer => each!(|x: T| x.wrapping_neg()), float | complex => each!(|x: T| -x))
@@ -116,25 +122,25 @@ pub(crate) fn unary(op: Unary, dtype: DType) -> Loop {
         Sqrt if dtype.is_complex() => slow!(complex => sqrt),
         Sqrt => method!(float => sqrt),
         Cbrt => slow!(float | complex => cbrt),
-        Exp => slow!(float | complex => exp),
+        Exp => series!(exp, math::Exp),
         Expm1 if dtype.is_complex() => for_dtype!(dtype, T; complex => each!(|x: T| x.exp() - 1.0)),
         Expm1 => slow!(float => exp_m1),
-        Log => slow!(float | complex => ln),
+        Log => series!(ln, math::Log),
         Log2 => slow!(float | complex => log2),
         Log10 => slow!(float | complex => log10),
         Log1p if dtype.is_complex() => {
             for_dtype!(dtype, T; complex => each!(|x: T| (x + 1.0).ln()))
         }
         Log1p => slow!(float => ln_1p),
-        Sin => slow!(float | complex => sin),
-        Cos => slow!(float | complex => cos),
+        Sin => series!(sin, math::Sine<0>),
+        Cos => series!(cos, math::Sine<1>),
         Tan => slow!(float | complex => tan),
         Asin => slow!(float | complex => asin),
         Acos => slow!(float | complex => acos),
         Atan => slow!(float | complex => atan),
         Sinh => slow!(float | complex => sinh),
         Cosh => slow!(float | complex => cosh),
-        Tanh => slow!(float | complex => tanh),
+        Tanh => series!(tanh, math::Tanh),
         Asinh => slow!(float | complex => asinh),
         Acosh => slow!(float | complex => acosh),
         Atanh => slow!(float | complex => atanh),
@@ -210,6 +216,10 @@ pub(crate) fn binary(op: Binary, dtype: DType) -> Loop {
         Fmin => extreme!(<, 1),
         Fmax => extreme!(>, 1),
         Atan2 => slow!(float => |a, b| a.atan2(b)),
+        Hypot if dtype == DType::F32 => each!(|a: f32, b: f32| {
+            let length = (a as f64 * a as f64 + b as f64 * b as f64).sqrt() as f32;
+            if a.is_infinite() | b.is_infinite() { f32::INFINITY } else { length }
+        }),
         Hypot => slow!(float => |a, b| a.hypot(b)),
         Complex => for_dtype!(dtype, T; float => each!(|re: T, im: T| [re, im])),
         And => bitwise!(&),

@@ -33,8 +33,7 @@ pub(crate) enum Operation {
     Unary(Unary),
     Binary(Binary),
     Select,
-    /// With an id that tells it from every other.
-    Custom(u64, Portable<dyn Custom>),
+    Custom(Portable<dyn Custom>),
 }
 
 impl PartialEq for Operation {
@@ -43,7 +42,7 @@ impl PartialEq for Operation {
             (Self::Cast, Self::Cast) | (Self::Select, Self::Select) => true,
             (Self::Unary(a), Self::Unary(b)) => a == b,
             (Self::Binary(a), Self::Binary(b)) => a == b,
-            (Self::Custom(a, _), Self::Custom(b, _)) => a == b,
+            (Self::Custom(a), Self::Custom(b)) => std::ptr::addr_eq(&**a, &**b),
             _ => false,
         }
     }
@@ -209,7 +208,7 @@ impl Program {
                         if at + 1 == self.0.len() { &mut out[start * dtype.size()..] } else { own };
                     let target = &mut target[..len * dtype.size()];
                     match (operation, loops[at]) {
-                        (Operation::Custom(_, custom), _) => custom.apply(&inputs, target),
+                        (Operation::Custom(custom), _) => custom.apply(&inputs, target),
                         (_, built_in) => built_in.expect("it is built in")(&inputs, target),
                     }
                 }

@@ -5,7 +5,7 @@ use tidemill_runtime::spill::Buffer;
 use tidemill_runtime::{Error, InputFile, Result, Task};
 
 use crate::copy::{Axis, Strided, copy, each_offset, simplify, swap_bytes};
-use crate::region::{Dims, lens};
+use crate::region::{Dims, Span, lens};
 use crate::{Array, DType, Reader, Source, reader};
 
 /// Reading through a gap this long costs about as much as another system call.
@@ -115,6 +115,22 @@ fn windows(axes: &[Axis], size: usize, window_bytes: usize) -> (usize, usize, us
 impl Source for Flat {
     fn name(&self) -> String {
         format!("read {}", self.name)
+    }
+
+    fn seeks(&self, region: &[Span]) -> usize {
+        let (shape, size) = (lens(region), self.dtype.size());
+        let from = self.placement.strided(&self.shape, self.dtype).part(region.iter().copied());
+        let axes = simplify(&shape, &from.strides, &Strided::dense(&shape, size).strides);
+        let (taken, positions, _) = windows(&axes, size, self.window_bytes());
+        let (outer, inner) = axes.split_at(axes.len() - taken);
+        // Reading a window with its gaps costs about as much as this many more.
+        let weight = if taken > 1 || inner.first().is_some_and(|axis| axis.from != size as isize) {
+            4
+        } else {
+            1
+        };
+        outer.iter().map(|axis| axis.len).product::<usize>()
+            * inner.first().map_or(1, |axis| weight * axis.len.div_ceil(positions))
     }
 
     fn scratch_bytes(&self, _: usize) -> u64 {

@@ -3,6 +3,7 @@
 mod flat;
 mod npy;
 mod save;
+pub mod zarr;
 
 pub use flat::{Flat, Placement};
 pub use save::Save;

@@ -1,4 +1,5 @@
-//! Writes arrays uncompressed into one file, each tile straight to its place.
+//! Writes arrays into an output: uncompressed into one file, each tile straight to its place, or
+//! chunk by chunk into a Zarr store.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -8,24 +9,26 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Buffer, ChunkRef, Content, Pinned, Value};
 use tidemill_runtime::{
-    Finish, Intake, Kernel, Lazy, OutputFile, Plan, Port, Portable, Result, Stage, Task, Wiring,
+    Finish, Intake, Kernel, Lazy, OutputDir, OutputFile, Plan, Port, Portable, Result, Stage, Task,
+    Wiring,
 };
 
 use super::Placement;
+use super::zarr::{Encoding, MARKS};
 use crate::copy::{each_run, swap_bytes};
 use crate::expr::Form;
 use crate::layout::Layout;
-use crate::lower::{self, Consumer, Drain, Needs, Prepared, Sink};
+use crate::lower::{self, Consumer, Drain, Filling, Needs, Prepared, Sink};
 use crate::node::Op;
 use crate::region::{Dims, Span, lens};
 use crate::{Array, DType, Grid};
 
-/// The lazy writing of a file. Computing it writes the file, which appears whole or not at all.
+/// The lazy writing of a file or a store. Computing it writes that, which appears whole or not at all.
 #[derive(Clone)]
 #[must_use = "nothing is written until this is computed"]
 pub struct Save {
     file: Arc<Create>,
-    parts: Vec<(Array, Placement)>,
+    parts: Vec<(Array, Target)>,
     /// For each part, the array that stands for writing it.
     writers: Vec<Array>,
 }
@@ -34,16 +37,35 @@ pub struct Save {
 struct Create {
     path: PathBuf,
     overwrite: bool,
-    fixed: Vec<(u64, Vec<u8>)>,
+    fixed: Fixed,
 }
 
-/// The file until it is committed.
-type Draft = RwLock<Option<OutputFile>>;
+/// The bytes of an output that are known beforehand.
+#[derive(Clone, Serialize, Deserialize)]
+enum Fixed {
+    AtOffsets(Vec<(u64, Vec<u8>)>),
+    Files(Vec<(String, Vec<u8>)>),
+}
+
+/// Where an array goes.
+#[derive(Clone)]
+pub(super) enum Target {
+    At(Placement),
+    Chunks(Encoding),
+}
+
+enum Output {
+    File(OutputFile),
+    Store(OutputDir),
+}
+
+/// The output until it is committed.
+type Draft = RwLock<Option<Output>>;
 
 #[derive(Serialize, Deserialize)]
 struct Commit;
 
-struct Writer(Arc<Create>, Placement);
+struct Writer(Arc<Create>, Target);
 
 #[derive(Serialize, Deserialize)]
 struct Part {
@@ -60,18 +82,31 @@ impl Save {
         fixed: Vec<(u64, Vec<u8>)>,
         parts: Vec<(Array, Placement)>,
     ) -> Self {
-        Self::of(Create { path: path.as_ref().into(), overwrite: false, fixed }, parts)
+        let parts =
+            parts.into_iter().map(|(array, placement)| (array, Target::At(placement))).collect();
+        Self::of(
+            Create { path: path.as_ref().into(), overwrite: false, fixed: Fixed::AtOffsets(fixed) },
+            parts,
+        )
     }
 
-    /// Says whether a file that exists already is replaced. By default that is an error.
+    pub(super) fn of_store(
+        path: &Path,
+        files: Vec<(String, Vec<u8>)>,
+        parts: Vec<(Array, Target)>,
+    ) -> Self {
+        Self::of(Create { path: path.into(), overwrite: false, fixed: Fixed::Files(files) }, parts)
+    }
+
+    /// Says whether an output that exists already is replaced. By default that is an error.
     pub fn overwrite(self, overwrite: bool) -> Self {
         Self::of(Create { overwrite, ..(*self.file).clone() }, self.parts)
     }
 
-    fn of(file: Create, parts: Vec<(Array, Placement)>) -> Self {
+    fn of(file: Create, parts: Vec<(Array, Target)>) -> Self {
         let file = Arc::new(file);
-        let writer = |(array, placement): &(Array, Placement)| {
-            let op = Op::Consume(Arc::new(Writer(file.clone(), placement.clone())));
+        let writer = |(array, target): &(Array, Target)| {
+            let op = Op::Consume(Arc::new(Writer(file.clone(), target.clone())));
             Array::new(&[], array.dtype(), Layout::free(0), op, vec![array.clone()])
         };
         Self { writers: parts.iter().map(writer).collect(), file, parts }
@@ -96,7 +131,11 @@ impl Lazy for Save {
     }
 
     fn lower(&self, plan: &mut Plan) -> Result<Finish<()>> {
-        OutputFile::check(&self.file.path, self.file.overwrite)?;
+        let Create { path, overwrite, fixed } = &*self.file;
+        match fixed {
+            Fixed::AtOffsets(_) => OutputFile::check(path, *overwrite)?,
+            Fixed::Files(_) => OutputDir::check(path, *overwrite, &MARKS)?,
+        }
         let mut commit =
             Stage::new("name the file", 1, Commit).input(creation(plan, &self.file)?, Wiring::All);
         for writer in &self.writers {
@@ -126,9 +165,19 @@ impl fmt::Debug for Save {
 
 impl Kernel for Create {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let file = OutputFile::create(&self.path, self.overwrite)?;
-        self.fixed.iter().try_for_each(|(offset, bytes)| file.write_at(bytes, *offset))?;
-        let value = Box::new(Draft::new(Some(file)));
+        let output = match &self.fixed {
+            Fixed::AtOffsets(parts) => {
+                let file = OutputFile::create(&self.path, self.overwrite)?;
+                parts.iter().try_for_each(|(offset, bytes)| file.write_at(bytes, *offset))?;
+                Output::File(file)
+            }
+            Fixed::Files(files) => {
+                let dir = OutputDir::create(&self.path, self.overwrite, &MARKS)?;
+                files.iter().try_for_each(|(name, bytes)| dir.file(name)?(bytes))?;
+                Output::Store(dir)
+            }
+        };
+        let value = Box::new(Draft::new(Some(output)));
         task.emit(
             0,
             Content::Value(Value { value, encoder: None, lease: task.charge("output file", 0) }),
@@ -139,8 +188,12 @@ impl Kernel for Create {
 
 impl Kernel for Commit {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let file = draft(&task.pin(&task.input(0)[0])?).write().take();
-        file.map_or(Ok(()), OutputFile::commit)
+        let output = draft(&task.pin(&task.input(0)[0])?).write().take();
+        match output {
+            Some(Output::File(file)) => file.commit(),
+            Some(Output::Store(dir)) => dir.commit(),
+            None => Ok(()),
+        }
     }
 }
 
@@ -157,18 +210,63 @@ impl Consumer for Writer {
         &self,
         plan: &mut Plan,
         input: &Array,
-        _: &Grid,
+        grid: &Grid,
         tile_elements: usize,
     ) -> Result<Prepared> {
-        let swapped_bytes = if self.1.swaps() { tile_elements * input.dtype().size() } else { 0 };
-        let part = Part {
-            placement: self.1.clone(),
-            shape: input.shape().into(),
-            dtype: input.dtype(),
-            swapped_bytes,
+        let (shape, dtype) = (input.shape(), input.dtype());
+        let (sink, memory) = match &self.1 {
+            Target::At(placement) => {
+                let swapped_bytes =
+                    if placement.swaps() { tile_elements * dtype.size() } else { 0 };
+                (
+                    Portable::new(Part {
+                        placement: placement.clone(),
+                        shape: shape.into(),
+                        dtype,
+                        swapped_bytes,
+                    }),
+                    Buffer::footprint(swapped_bytes),
+                )
+            }
+            Target::Chunks(encoding) => {
+                let memory =
+                    encoding.memory(shape) + Buffer::footprint(grid.most_elements() * dtype.size());
+                (Portable::new((encoding.clone(), dtype)), memory)
+            }
         };
-        let (prelude, memory) = (Some(creation(plan, &self.0)?), Buffer::footprint(swapped_bytes));
-        Ok(Prepared { sink: Portable::new(part), prelude, memory, replayable: false })
+        Ok(Prepared { sink, prelude: Some(creation(plan, &self.0)?), memory, replayable: false })
+    }
+}
+
+impl Sink for (Encoding, DType) {
+    fn open<'a>(
+        &'a self,
+        task: &'a Task,
+        region: &'a [Span],
+        store: Option<&ChunkRef>,
+    ) -> Result<Box<dyn Drain + 'a>> {
+        Ok(Box::new((
+            &self.0,
+            task.pin(store.expect("it has a prelude"))?,
+            Filling::new(task, region, self.1.size())?,
+        )))
+    }
+}
+
+impl Drain for (&Encoding, Pinned, Filling<'_>) {
+    fn place(&mut self, tile: &[Span]) -> Option<&mut [u8]> {
+        self.2.place(tile)
+    }
+
+    fn take(&mut self, tile: &[Span], elements: &[u8]) -> Result<()> {
+        self.2.take(tile, elements)
+    }
+
+    fn finish(self: Box<Self>, task: &Task, _: u32) -> Result<()> {
+        let Some(Output::Store(dir)) = &*draft(&self.1).read() else {
+            unreachable!("it is committed after its last write")
+        };
+        self.0.write(task, dir, self.2.region, &self.2.chunk)
     }
 }
 
@@ -194,8 +292,9 @@ impl Drain for (&Part, Pinned, Buffer) {
             swap_bytes(swapped, dtype.real().size());
             elements = swapped;
         }
-        let file = draft(file).read();
-        let file = file.as_ref().expect("it is committed after its last write");
+        let Some(Output::File(file)) = &*draft(file).read() else {
+            unreachable!("it is committed after its last write")
+        };
         let to = placement.strided(shape, *dtype).part(tile.iter().copied());
         each_run(&lens(tile), dtype.size(), &to, |run, offset| {
             file.write_at(&elements[run], offset as u64)

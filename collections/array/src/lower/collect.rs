@@ -11,7 +11,7 @@ use tidemill_runtime::{
 };
 
 use super::canvas::Canvas;
-use super::{Consumer, Drain, Notes, Prepared, Sink};
+use super::{Consumer, Drain, Prepared, Sink};
 use crate::copy::{Strided, each_run};
 use crate::expr::{Form, Stored};
 use crate::layout::Layout;
@@ -107,7 +107,7 @@ impl Consumer for Collector {
     fn complete(&self, plan: &mut Plan, sent: Stored) -> Result<Stored> {
         // Nothing is sent there, but a port that is kept has all of its tasks run.
         plan.keep(sent.port);
-        Ok(Stored { port: self.allocation(plan)?, grid: Grid(Vec::new()) })
+        Ok(Stored::new(self.allocation(plan)?, Grid(Vec::new())))
     }
 }
 
@@ -147,11 +147,11 @@ impl Array {
 
     /// The array that stands for collecting this one, the same for each time that a plan asks.
     fn collector(&self, plan: &mut Plan) -> Self {
-        let make = || {
+        let make = |_: &mut Plan| {
             let op = Op::Consume(Arc::new(Collector(Arc::new(self.collect()))));
-            Self::new(&[], self.dtype(), Layout::free(0), op, vec![self.clone()])
+            Ok(Self::new(&[], self.dtype(), Layout::free(0), op, vec![self.clone()]))
         };
-        plan.notes::<Notes>().collectors.entry(self.id()).or_insert_with(make).clone()
+        super::derived(plan, self, "collector", make).expect("making it cannot fail")
     }
 }
 

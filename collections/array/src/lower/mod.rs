@@ -1,22 +1,30 @@
 //! Lowers arrays onto stages: fuses all that it can, and stores what it must.
 
+mod blockwise;
 mod canvas;
 mod collect;
+mod exchange;
 mod feed;
+mod lanes;
 mod scan;
 mod store;
+mod supply;
 
 use std::sync::Arc;
 
+pub(crate) use blockwise::{Block, Blockwise, Body, Reach};
 pub(crate) use feed::Feed;
 use foldhash::HashMap;
-pub(crate) use scan::{Consumer, Drain, Needs, Prepared, Sink};
+pub(crate) use lanes::{Lanes, along_lanes, lane_bytes_max};
+pub(crate) use scan::{Consumer, Drain, Needs, Prepared, Sink, chunk_bytes, task_grid};
+pub(crate) use store::Filling;
+pub(crate) use supply::supplied;
 use tidemill_runtime::{Plan, Port, Result};
 
-use crate::Array;
 use crate::expr::{Expr, Form, Program, Stored};
 use crate::layout::Layout;
 use crate::node::Op;
+use crate::{Array, DType, Grid};
 
 /// The size of automatic chunks under a roomy limit.
 pub(crate) const CHUNK_BYTES_MAX: usize = 8 << 20;
@@ -27,8 +35,8 @@ const FUSED_STEPS_MAX: usize = 200;
 #[derive(Default)]
 struct Notes {
     arrays: HashMap<usize, Note>,
-    /// The arrays that collect others, by the ids of those.
-    collectors: HashMap<usize, Array>,
+    /// Arrays that are made once from another, by its id and by what they are.
+    derived: HashMap<(usize, &'static str), (Array, Array)>,
     /// Stages that several consumers share, by the address of what describes each.
     preludes: HashMap<usize, Port>,
 }
@@ -49,12 +57,34 @@ pub(crate) struct Lowered {
 }
 
 impl Lowered {
-    pub fn stored(array: &Array, stored: Stored) -> Self {
-        let layout = Layout::stored(&stored.grid).fixing(array.0.layout.fixed());
+    pub fn stored(stored: Stored, dtype: DType) -> Self {
+        let layout = Layout::stored(stored.grain());
         Self {
-            expr: Expr::new(array.shape(), array.dtype(), Form::Stored(stored), Vec::new()),
+            expr: Expr::new(&stored.grid.shape(), dtype, Form::Stored(stored), Vec::new()),
             layout,
         }
+    }
+
+    /// With the chunks that the user fixed for `array`.
+    fn of(self, array: &Array) -> Self {
+        Self { layout: self.layout.fixing(array.0.layout.fixed()), ..self }
+    }
+
+    pub fn into_array(self) -> Array {
+        Array::new(
+            &self.expr.shape.clone(),
+            self.expr.dtype,
+            self.layout.clone(),
+            Op::Lowered(self),
+            Vec::new(),
+        )
+    }
+}
+
+impl Array {
+    /// The array whose chunks a stage of the present plan sends to `port`.
+    pub(crate) fn sent(port: impl Into<Port>, grid: Grid, dtype: DType) -> Self {
+        Lowered::stored(Stored::new(port, grid), dtype).into_array()
     }
 }
 
@@ -64,17 +94,38 @@ fn note<'a>(plan: &'a mut Plan, array: &Array) -> &'a mut Note {
 
 /// Tells the plan of `root` and all that it reads.
 pub(crate) fn declare(plan: &mut Plan, root: &Array) {
-    let arrays = &mut plan.notes::<Notes>().arrays;
+    let (arrays, mut staged) = (&mut plan.notes::<Notes>().arrays, Vec::new());
     let mut edges = vec![(root.clone(), None)];
     while let Some((array, reader)) = edges.pop() {
         let note = arrays.entry(array.id()).or_insert_with(|| {
             edges.extend(array.0.inputs.iter().map(|input| (input.clone(), Some(array.clone()))));
+            staged.extend(matches!(array.0.op, Op::Staged(_)).then(|| array.clone()));
             Note { _array: array.clone(), readers: Vec::new(), persisted: false, lowered: None }
         });
         let is_new =
             |reader: &Array| note.readers.last().is_none_or(|last| last.id() != reader.id());
         note.readers.extend(reader.filter(is_new));
     }
+    for array in staged {
+        if let Op::Staged(staged) = &array.0.op {
+            staged.declare(plan);
+        }
+    }
+}
+
+/// The array that `make` derives from `from`, the same for each time that a plan asks.
+pub(crate) fn derived(
+    plan: &mut Plan,
+    from: &Array,
+    what: &'static str,
+    make: impl FnOnce(&mut Plan) -> Result<Array>,
+) -> Result<Array> {
+    if let Some((_, known)) = plan.notes::<Notes>().derived.get(&(from.id(), what)) {
+        return Ok(known.clone());
+    }
+    let made = make(plan)?;
+    plan.notes::<Notes>().derived.insert((from.id(), what), (from.clone(), made.clone()));
+    Ok(made)
 }
 
 /// Lowers `root` after all that it reads, without recursion.
@@ -114,12 +165,51 @@ pub(crate) fn prelude<K>(
 
 fn lower_one(plan: &mut Plan, array: &Array) -> Result<()> {
     let node = &array.0;
-    let inputs: Vec<Lowered> = node.inputs.iter().map(|input| lowered(plan, input)).collect();
+    let mut inputs: Vec<Lowered> = node.inputs.iter().map(|input| lowered(plan, input)).collect();
+    let fused = match &node.op {
+        Op::Consume(_) => return lower_consumers(plan, &node.inputs[0], &inputs[0]),
+        Op::Lowered(lowered) => lowered.clone(),
+        Op::Staged(staged) => {
+            let made = staged.lower(plan, &node.inputs)?;
+            lower(plan, &made)?
+        }
+        Op::Persisted(outputs, stored) => {
+            let spilled = Some(outputs.chunks().iter().any(|chunk| !chunk.is_resident()));
+            let port = plan.given("persisted", outputs.clone());
+            Lowered::stored(Stored { port, spilled, ..stored.clone() }, node.dtype)
+        }
+        op => {
+            // Tiles that keep coming back to a stored chunk would have it decoded each time.
+            let revisits = match op {
+                Op::Gather(gather) => gather.scattered,
+                Op::Reshape(reshape) => !reshape.keeps_grain(&inputs[0].layout),
+                _ => false,
+            };
+            if revisits && inputs[0].expr.cost.decodes {
+                let loose = Lowered { layout: inputs[0].layout.loose(), ..inputs[0].clone() };
+                inputs[0] = store::store(plan, &loose.into_array())?;
+            }
+            fuse(array, &inputs)
+        }
+    };
+    let fused = fused.of(array);
+    let Note { readers, persisted, lowered, .. } = note(plan, array);
+    let stores = (*persisted && !matches!(node.op, Op::Persisted(..) | Op::Staged(_)))
+        || must_store(&fused.expr, readers);
+    *lowered = Some(fused);
+    if stores {
+        note(plan, array).lowered = Some(store::store(plan, array)?);
+    }
+    Ok(())
+}
+
+fn fuse(array: &Array, inputs: &[Lowered]) -> Lowered {
+    let node = &array.0;
     let exprs: Vec<Arc<Expr>> = inputs.iter().map(|input| input.expr.clone()).collect();
     let new = |form, children| Expr::new(&node.shape, node.dtype, form, children);
     let expr = match &node.op {
         Op::Fill(cell) => new(Form::Fill(*cell), exprs),
-        Op::Source(source) => new(Form::Source(source.clone()), exprs),
+        Op::Source(source, stored) => new(Form::Source(source.clone(), stored.clone()), exprs),
         Op::Rechunk => exprs[0].clone(),
         Op::View(view) => match &exprs[0].form {
             Form::Fill(cell) => new(Form::Fill(*cell), Vec::new()),
@@ -128,32 +218,22 @@ fn lower_one(plan: &mut Plan, array: &Array) -> Result<()> {
             }
             _ => new(Form::View(view.clone()), exprs),
         },
+        Op::Concat(concat) => new(Form::Concat(concat.clone()), exprs),
+        Op::Gather(gather) => new(Form::Gather(gather.clone()), exprs),
+        Op::Reshape(reshape) => new(Form::Reshape(reshape.clone()), exprs),
         Op::Elementwise(operation) => {
             let (program, children) = Program::fuse(operation.clone(), node.dtype, &exprs);
             new(Form::Program(program), children)
         }
-        Op::Persisted(outputs, grid) => {
-            let stored =
-                Stored { port: plan.given("persisted", outputs.clone()), grid: grid.clone() };
-            note(plan, array).lowered = Some(Lowered::stored(array, stored));
-            return Ok(());
+        Op::Persisted(..) | Op::Consume(_) | Op::Staged(_) | Op::Lowered(_) => {
+            unreachable!("it does not fuse")
         }
-        Op::Consume(_) => return lower_consumers(plan, &node.inputs[0], &inputs[0]),
     };
-    let layout = match &inputs[..] {
+    let layout = match inputs {
         [] => node.layout.clone(),
-        _ => node
-            .op
-            .inherit(array.ndim(), inputs.iter().map(|input| &input.layout))
-            .fixing(node.layout.fixed()),
+        _ => node.op.inherit(array.ndim(), inputs.iter().map(|input| &input.layout)),
     };
-    let mut fused = Lowered { expr, layout };
-    let Note { readers, persisted, .. } = note(plan, array);
-    if *persisted || must_store(&fused.expr, readers) {
-        fused = Lowered::stored(array, store::store(plan, array, &fused)?);
-    }
-    note(plan, array).lowered = Some(fused);
-    Ok(())
+    Lowered { expr, layout }
 }
 
 /// Whether to compute an array once and store it. Otherwise each of its readers computes it again,
@@ -180,25 +260,26 @@ fn lower_consumers(plan: &mut Plan, input: &Array, fused: &Lowered) -> Result<()
         )
         .collect();
     for (array, stored) in arrays.iter().zip(scan::scan(plan, input, fused, &consumers)?) {
-        note(plan, array).lowered = Some(Lowered::stored(array, stored));
+        note(plan, array).lowered = Some(Lowered::stored(stored, array.dtype()).of(array));
     }
     Ok(())
 }
 
 /// The chunks of `array` as a stage's outputs, computed into them if they are not there already.
 pub(crate) fn stored(plan: &mut Plan, array: &Array) -> Result<Stored> {
-    let fused = lower(plan, array)?;
-    if let Form::Stored(stored) = &fused.expr.form
-        && array
-            .0
-            .layout
-            .fixed()
-            .zip(&stored.grid.0)
-            .all(|(fixed, cuts)| fixed.is_none_or(|fixed| fixed == *cuts))
-    {
-        return Ok(stored.clone());
+    let mut fused = lower(plan, array)?;
+    if !matches!(fused.expr.form, Form::Stored(_)) {
+        fused = store::store(plan, array)?;
+        note(plan, array).lowered = Some(fused.clone());
     }
-    let stored = store::store(plan, array, &fused)?;
-    note(plan, array).lowered = Some(Lowered::stored(array, stored.clone()));
-    Ok(stored)
+    let Form::Stored(stored) = &fused.expr.form else { unreachable!("it was just stored") };
+    Ok(stored.clone())
+}
+
+/// Prepares `array` for being read more than once: if it calls a user's function, it is stored.
+pub(crate) fn settle(plan: &mut Plan, array: &Array) -> Result<()> {
+    if lower(plan, array)?.expr.cost.custom {
+        stored(plan, array)?;
+    }
+    Ok(())
 }

@@ -1,12 +1,13 @@
-//! The blockwise stage: each task evaluates its box tile by tile, and hands each tile to every
+//! The scan: each task evaluates its box tile by tile, and hands each tile to every
 //! consumer. Reading, arithmetic and partial reductions so need no temporary the size of a chunk.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::ChunkRef;
-use tidemill_runtime::{Erase, Kernel, Plan, Port, Portable, Result, Stage, Task, Wiring};
+use tidemill_runtime::{Demand, Erase, Kernel, Plan, Port, Portable, Result, Stage, Task, Wiring};
 
+use super::feed::{Wired, window_bytes};
 use super::{CHUNK_BYTES_MAX, Feed, Lowered};
 use crate::expr::Stored;
 use crate::layout::{Layout, Wishes};
@@ -109,7 +110,8 @@ impl Kernel for Scan {
         let mut drains = drains.collect::<Result<Vec<_>>>()?;
         let size = self.feed.expr.dtype.size();
         let mut buffer = task.buffer("tile", self.feed.tile_elements() * size)?;
-        self.feed.try_each_tile(task, 0, &region, |tile, reader| {
+        let context = self.feed.hold(task, 0, &region)?;
+        self.feed.try_each_tile(&context, &region, &mut None, |tile, reader| {
             let (first, others) = drains.split_first_mut().expect("a scan has a consumer");
             let elements = match first.place(tile) {
                 Some(place) => {
@@ -125,6 +127,7 @@ impl Kernel for Scan {
             };
             others.iter_mut().try_for_each(|drain| drain.take(tile, elements))
         })?;
+        drop(context);
         drains.into_iter().zip(0..).try_for_each(|(drain, port)| drain.finish(task, port))
     }
 }
@@ -132,6 +135,25 @@ impl Kernel for Scan {
 /// The bytes of an automatic chunk in this plan.
 pub(crate) fn chunk_bytes(plan: &Plan) -> usize {
     CHUNK_BYTES_MAX.min((plan.share() / CHUNKS_IN_A_SHARE) as usize).max(1)
+}
+
+/// The elements of a box that leaves every thread several.
+pub(super) fn spread(plan: &Plan, array: &Array) -> usize {
+    (array.size() / (plan.threads() * TASKS_FOR_EACH_THREAD))
+        .max(TASK_BYTES_MIN / array.dtype().size())
+}
+
+/// The boxes of tasks that hold `held_bytes` for each element, and want them long along the `long` axis.
+pub(crate) fn task_grid(
+    plan: &mut Plan,
+    array: &Array,
+    held_bytes: usize,
+    long: Option<usize>,
+) -> Result<Grid> {
+    let folded = (0..array.ndim()).map(|axis| Some(axis) == long).collect();
+    let wishes =
+        Wishes { folded, ..Wishes::of(spread(plan, array).min(chunk_bytes(plan) / held_bytes)) };
+    Ok(super::lower(plan, array)?.layout.grid(array.shape(), &wishes))
 }
 
 fn suited(layout: &Layout, input: &Array, needs: &[Needs]) -> Layout {
@@ -142,7 +164,12 @@ fn suited(layout: &Layout, input: &Array, needs: &[Needs]) -> Layout {
     layout
 }
 
-fn choose_grid(plan: &Plan, input: &Array, fused: &Lowered, needs: &[Needs]) -> (Grid, Vec<bool>) {
+pub(super) fn choose_grid(
+    plan: &Plan,
+    input: &Array,
+    fused: &Lowered,
+    needs: &[Needs],
+) -> (Grid, Vec<bool>) {
     let folded: Vec<bool> = (0..input.ndim())
         .map(|axis| needs.iter().all(|n| n.folded.get(axis) == Some(&true)))
         .collect();
@@ -153,8 +180,7 @@ fn choose_grid(plan: &Plan, input: &Array, fused: &Lowered, needs: &[Needs]) -> 
         pinned_bytes += if is_broadcast { 0 } else { dtype.size() };
     });
     let size = input.dtype().size();
-    let spread =
-        (input.size() / (plan.threads() * TASKS_FOR_EACH_THREAD)).max(TASK_BYTES_MIN / size);
+    let spread = spread(plan, input);
     let most =
         (2 * chunk_bytes(plan)).checked_div(pinned_bytes).unwrap_or(STREAMED_BYTES_MAX / size);
     let wishes = Wishes {
@@ -174,9 +200,23 @@ pub(super) fn scan(
 ) -> Result<Vec<Stored>> {
     let needs: Vec<Needs> = consumers.iter().map(|consumer| consumer.needs()).collect();
     let (grid, folded) = choose_grid(plan, input, fused, &needs);
-    let layout = suited(&input.0.layout, input, &needs);
-    let feed = Feed::new(fused.expr.clone(), layout, folded, grid.largest().iter().product());
+    let fused = super::supply::supply(plan, fused, &grid, &[], 1)?;
+    scan_by(plan, input, &fused, consumers, grid, folded)
+}
 
+/// Like [`scan`], with the tasks' boxes given and `fused` read as it is.
+pub(super) fn scan_by(
+    plan: &mut Plan,
+    input: &Array,
+    fused: &Lowered,
+    consumers: &[&dyn Consumer],
+    grid: Grid,
+    folded: Vec<bool>,
+) -> Result<Vec<Stored>> {
+    let needs: Vec<Needs> = consumers.iter().map(|consumer| consumer.needs()).collect();
+    let layout = suited(&input.0.layout, input, &needs);
+    let mut feed = Feed::new(fused.expr.clone(), layout, folded, grid.most_elements());
+    let wired = feed.wire(plan, grid.tasks()?, window_bytes(plan), |task| grid.region(task));
     let (mut memory, mut replayable) = (feed.scratch_bytes(), !fused.expr.cost.custom);
     let (mut sinks, mut preludes) = (Vec::new(), Vec::new());
     for consumer in consumers {
@@ -191,15 +231,11 @@ pub(super) fn scan(
         fused.expr.name().into_iter().chain(consumers.iter().map(|consumer| consumer.name()));
     let kernel = Scan { feed: feed.clone(), grid: grid.clone(), sinks };
     let stage = Stage::new(names.collect::<Vec<_>>().join(", "), grid.tasks()?, kernel);
-    let (stage, input_bytes) = feed.wire(stage, |task| grid.region(task));
+    let stage = Wired::connect(vec![wired], stage, Demand { bytes: memory, ..Demand::default() });
     let stage =
         preludes.into_iter().fold(stage, |stage, prelude| stage.input(prelude, Wiring::All));
-    let stage = stage
-        .ports(consumers.len() as u32)
-        .memory(memory)
-        .input_bytes(input_bytes)
-        .replayable(replayable);
+    let stage = stage.ports(consumers.len() as u32).replayable(replayable);
     let stage = plan.add(stage)?;
-    let sent = |port| Stored { port: stage.port(port), grid: grid.clone() };
+    let sent = |port| Stored::new(stage.port(port), grid.clone());
     consumers.iter().zip(0..).map(|(consumer, port)| consumer.complete(plan, sent(port))).collect()
 }

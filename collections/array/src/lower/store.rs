@@ -8,7 +8,6 @@ use tidemill_runtime::{Collection, Finish, Plan, Portable, Result, Task};
 
 use super::{Consumer, Drain, Lowered, Needs, Prepared, Sink, scan};
 use crate::copy::{Strided, copy};
-use crate::expr::Stored;
 use crate::layout::Layout;
 use crate::node::Op;
 use crate::region::{Span, lens, volume};
@@ -19,15 +18,29 @@ struct Store {
     size: usize,
 }
 
-struct Filling<'a> {
-    region: &'a [Span],
+/// A chunk that is filled tile by tile.
+pub(crate) struct Filling<'a> {
+    pub region: &'a [Span],
     size: usize,
-    chunk: Buffer,
+    pub chunk: Buffer,
 }
 
-pub(super) fn store(plan: &mut Plan, array: &Array, fused: &Lowered) -> Result<Stored> {
-    let store = Store { size: array.dtype().size() };
-    Ok(scan::scan(plan, array, fused, &[&store])?.remove(0))
+impl<'a> Filling<'a> {
+    pub fn new(task: &Task, region: &'a [Span], size: usize) -> Result<Self> {
+        Ok(Self { region, size, chunk: task.buffer("chunk", volume(region) * size)? })
+    }
+}
+
+/// Computes an array, which is lowered already, into chunks.
+pub(super) fn store(plan: &mut Plan, array: &Array) -> Result<Lowered> {
+    let (store, fused) = (Store { size: array.dtype().size() }, super::lower(plan, array)?);
+    let (grid, _) = scan::choose_grid(plan, array, &fused, &[store.needs()]);
+    // Runs that have gone to disk are kept as they are, instead of being written there again.
+    if let Some(runs) = super::supply::spilled_runs(plan, &fused, &grid)? {
+        return Ok(runs.of(array));
+    }
+    Ok(Lowered::stored(scan::scan(plan, array, &fused, &[&store])?.remove(0), array.dtype())
+        .of(array))
 }
 
 impl Consumer for Store {
@@ -40,7 +53,7 @@ impl Consumer for Store {
     }
 
     fn prepare(&self, _: &mut Plan, _: &Array, grid: &Grid, _: usize) -> Result<Prepared> {
-        let memory = Buffer::footprint(grid.largest().iter().product::<usize>() * self.size);
+        let memory = Buffer::footprint(grid.most_elements() * self.size);
         Ok(Prepared { sink: Portable::new(*self), prelude: None, memory, replayable: true })
     }
 }
@@ -52,11 +65,7 @@ impl Sink for Store {
         region: &'a [Span],
         _: Option<&ChunkRef>,
     ) -> Result<Box<dyn Drain + 'a>> {
-        Ok(Box::new(Filling {
-            region,
-            size: self.size,
-            chunk: task.buffer("chunk", volume(region) * self.size)?,
-        }))
+        Ok(Box::new(Filling::new(task, region, self.size)?))
     }
 }
 
@@ -87,12 +96,12 @@ impl Collection for Array {
     }
 
     fn lower_persisted(&self, plan: &mut Plan) -> Result<Finish<Self>> {
-        let Stored { port, grid } = super::stored(plan, self)?;
-        let (output, dtype) = (plan.keep(port), self.dtype());
+        let stored = super::stored(plan, self)?;
+        let (output, dtype) = (plan.keep(stored.port), self.dtype());
         let layout = Layout::row_major(self.shape()).fixing(self.0.layout.fixed());
         Ok(Arc::new(move |results| {
-            let op = Op::Persisted(results.take(output), grid.clone());
-            Ok(Array::new(&grid.shape(), dtype, layout.clone(), op, Vec::new()))
+            let op = Op::Persisted(results.take(output), stored.clone());
+            Ok(Array::new(&stored.grid.shape(), dtype, layout.clone(), op, Vec::new()))
         }))
     }
 }

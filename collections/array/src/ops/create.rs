@@ -88,14 +88,20 @@ impl Array {
             return Err(Error::invalid(format_args!("{grid} do not make shape {shape:?}")));
         }
         let layout = stored.map_or_else(|| Layout::row_major(shape), Layout::stored);
-        Ok(Self::new(shape, dtype, layout, Op::Source(Portable::new(source)), Vec::new()))
+        Ok(Self::new(
+            shape,
+            dtype,
+            layout,
+            Op::Source(Portable::new(source), stored.cloned()),
+            Vec::new(),
+        ))
     }
 
     /// An array that is in memory already: an `ndarray`, a `Vec` or computed [`Values`].
     pub fn from_ndarray(values: impl Into<Values>) -> Self {
         let values = values.into().into_row_major();
         let (shape, dtype) = (values.shape().to_vec(), values.dtype());
-        let op = Op::Source(Portable::new(InMemory(values)));
+        let op = Op::Source(Portable::new(InMemory(values)), None);
         Self::new(&shape, dtype, Layout::row_major(&shape), op, Vec::new())
     }
 

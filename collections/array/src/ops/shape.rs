@@ -88,6 +88,27 @@ impl Array {
         self.view(&shape, seen).expect("the size is the same")
     }
 
+    /// The array with one axis moved to another place.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn moveaxis(&self, from: isize, to: isize) -> Result<Self> {
+        Ok(self.moved(self.axis(from)?, self.axis(to)?))
+    }
+
+    pub(crate) fn moved(&self, from: usize, to: usize) -> Self {
+        let mut order: Dims = (0..self.ndim()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.permuted(&order)
+    }
+
+    /// The shape, with another length along one axis.
+    pub(crate) fn shape_with(&self, axis: usize, len: usize) -> Dims {
+        let mut shape = self.0.shape.clone();
+        shape[axis] = len;
+        shape
+    }
+
     /// The array with a new axis of length one, which is `axis` of the result.
     ///
     /// # Errors

@@ -1,9 +1,12 @@
 //! Reductions along any axes.
 
+mod cumulative;
 mod engine;
 mod method;
+pub(crate) mod ragged;
 mod rules;
 mod stages;
+mod tally;
 
 use std::fmt;
 use std::ops::RangeFull;

@@ -93,7 +93,7 @@ impl Consumer for Fold {
         Ok(Prepared { sink, prelude: None, memory, replayable: true })
     }
 
-    fn complete(&self, plan: &mut Plan, Stored { mut port, grid }: Stored) -> Result<Stored> {
+    fn complete(&self, plan: &mut Plan, Stored { mut port, grid, .. }: Stored) -> Result<Stored> {
         let (states, results) = self.bytes(&grid);
         let mut counts = grid.counts();
         while let Some(merged) = self.unmerged(&counts) {
@@ -116,7 +116,7 @@ impl Consumer for Fold {
                     .input_bytes(states);
             port = plan.add(stage)?.into();
         }
-        Ok(Stored { port, grid: Grid(self.kept(grid.0).collect()) })
+        Ok(Stored::new(port, Grid(self.kept(grid.0).collect())))
     }
 }
 

@@ -4,7 +4,7 @@ use hdf5_reader::FilterRegistry;
 use hdf5_reader::messages::filter_pipeline::FilterDescription;
 use serde::{Deserialize, Serialize};
 use tidemill_array::copy::{Strided, copy, fill, swap_bytes, unshuffle};
-use tidemill_array::region::{Dims, Piece, Span, try_each_cell};
+use tidemill_array::region::{Dims, Piece, Span, regular, try_each_cell};
 use tidemill_array::{Array, Cuts, DType, Grid, Reader, Source};
 use tidemill_runtime::spill::Buffer;
 use tidemill_runtime::{Error, InputFile, Result, Task};
@@ -225,11 +225,7 @@ impl Decoder<'_> {
 impl Reader for Decoder<'_> {
     fn read(&mut self, region: &[Span], out: &mut [u8]) -> Result<()> {
         let Chunked { chunk, big_endian, dtype, .. } = self.variable;
-        // A chunk at the edge is stored whole, past the end of the variable.
-        let locate = |axis: usize, position: usize| {
-            let cell = position / chunk[axis];
-            (cell, cell * chunk[axis]..(cell + 1) * chunk[axis])
-        };
+        let locate = |axis: usize, position| regular(chunk[axis], position);
         try_each_cell(region, locate, |pieces| self.read_piece(pieces, region, out))?;
         if *big_endian != cfg!(target_endian = "big") {
             swap_bytes(out, dtype.size());
