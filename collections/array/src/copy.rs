@@ -1,8 +1,15 @@
 //! Moves elements between strided buffers. Only their size matters here, not their type.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u16x8, u32x8, u64x8};
+
 use crate::number::for_size;
 use crate::region::{Dims, Piece, Span, each_index, lens};
-use crate::simd::vectorized;
+use crate::simd::{prefetch, vectorized};
+
+/// Shorter rows of a larger buffer than these are fetched ahead.
+const ROW_BYTES_MAX: usize = 2 << 10;
+const CACHED_BYTES: usize = 1 << 20;
 
 /// Where the elements of a box lie in a buffer, in bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -135,7 +142,16 @@ pub fn copy(
     let inner = axes.pop().unwrap_or(Axis { len: 1, from: unit, to: unit });
     if (inner.from, inner.to) == (unit, unit) {
         let bytes = inner.len * size;
+        let apart = axes.last().map(|rows| rows.from.unsigned_abs()).filter(|&apart| {
+            bytes <= ROW_BYTES_MAX && apart > ROW_BYTES_MAX && source.len() > CACHED_BYTES
+        });
+        let ahead = apart.map(|apart| apart * (2 * ROW_BYTES_MAX / bytes.max(256)));
         return each_offset(&axes, from.offset, to.offset, |from, to| {
+            if let Some(row) =
+                ahead.and_then(|ahead| source.get(from + ahead..from + ahead + bytes))
+            {
+                prefetch(row);
+            }
             target[to..to + bytes].copy_from_slice(&source[from..from + bytes]);
         });
     }
@@ -172,8 +188,51 @@ fn gather<const N: usize>(axis: Axis, source: &[u8], from: usize, target: &mut [
     }
 }
 
+const SIDE: usize = 8;
+
+/// A square, transposed. Interleaving its halves three times over does that.
+#[inline(always)]
+fn turned<S: Simd, const N: usize>(
+    simd: S,
+    square: [[[u8; N]; SIDE]; SIDE],
+) -> [[[u8; N]; SIDE]; SIDE] {
+    let mut out = square;
+    macro_rules! by_vectors {
+        ($Vector:ident) => {{
+            let mut lines = [$Vector::splat(simd, 0); SIDE];
+            for n in 0..SIDE {
+                lines[n] = $Vector::load_array(
+                    simd,
+                    bytemuck::pod_read_unaligned(square[n].as_flattened()),
+                );
+            }
+            for _ in 0..3 {
+                let old = lines;
+                for n in 0..SIDE / 2 {
+                    (lines[2 * n], lines[2 * n + 1]) = old[n].interleave(old[n + SIDE / 2]);
+                }
+            }
+            for n in 0..SIDE {
+                out[n].as_flattened_mut().copy_from_slice(bytemuck::bytes_of(&lines[n].to_array()));
+            }
+        }};
+    }
+    match N {
+        2 => by_vectors!(u16x8),
+        4 => by_vectors!(u32x8),
+        8 => by_vectors!(u64x8),
+        _ => {
+            for n in 0..SIDE * SIDE {
+                out[n / SIDE][n % SIDE] = square[n % SIDE][n / SIDE];
+            }
+        }
+    }
+    out
+}
+
 /// Copies a plane that is contiguous along `across` in the source and along `inner` in the target,
 /// in squares that use each cache line whole on both sides.
+#[inline(never)]
 fn transpose<const N: usize>(
     across: Axis,
     inner: Axis,
@@ -182,18 +241,16 @@ fn transpose<const N: usize>(
     target: &mut [u8],
     to: usize,
 ) {
-    const SIDE: usize = 8;
     let from = |i: usize, j: usize| from.wrapping_add_signed(inner.from * j as isize) + i * N;
     let to = |i: usize, j: usize| to.wrapping_add_signed(across.to * i as isize) + j * N;
     let (rows, columns) = (across.len / SIDE * SIDE, inner.len / SIDE * SIDE);
-    vectorized!(for i in (0..rows).step_by(SIDE) {
+    dispatch!(Level::new(), simd => for i in (0..rows).step_by(SIDE) {
         for j in (0..columns).step_by(SIDE) {
             let mut square = [[[0; N]; SIDE]; SIDE];
             for (n, line) in square.iter_mut().enumerate() {
                 line.as_flattened_mut().copy_from_slice(&source[from(i, j + n)..][..SIDE * N]);
             }
-            for n in 0..SIDE {
-                let line: [[u8; N]; SIDE] = std::array::from_fn(|m| square[m][n]);
+            for (n, line) in turned(simd, square).iter().enumerate() {
                 target[to(i + n, j)..][..SIDE * N].copy_from_slice(line.as_flattened());
             }
         }

@@ -28,3 +28,19 @@ pub(crate) fn run<R>(work: impl FnOnce() -> R) -> R {
     }
     work()
 }
+
+/// Asks for `bytes` to be brought into the cache. The processor does that by itself only along a
+/// run of memory, and not from one short row to the next.
+#[inline(always)]
+pub(crate) fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, and it changes nothing.
+        #[allow(unsafe_code)]
+        unsafe {
+            _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast())
+        };
+    }
+    let _ = bytes;
+}

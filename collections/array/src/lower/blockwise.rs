@@ -120,6 +120,10 @@ impl Blockwise {
         let elements =
             elements.unwrap_or_else(|| reach.iter().zip(array.shape()).map(longest).product());
         let Lowered { expr, mut layout } = super::lower(plan, array)?;
+        // Tiles that are as wide as the box are read straight into it.
+        if !expr.cost.decodes {
+            layout.0.iter_mut().for_each(|axis| axis.grain = None);
+        }
         if let Some(last) = array.shape().iter().rposition(|&len| len > 1) {
             layout.0[last].hot = true;
         }
@@ -207,6 +211,11 @@ impl Block<'_> {
             .buffer("block", volume(region) * self.inputs[input].feed.expr.dtype.size())?;
         self.read_part(input, region, &mut buffer)?;
         Ok(buffer)
+    }
+
+    /// Whether an input is as cheap to read in many parts as in one.
+    pub fn is_divisible(&self, input: usize) -> bool {
+        !self.inputs[input].feed.expr.cost.decodes
     }
 
     /// Fills the start of `out` with a part of the task's box of an input.

@@ -1,4 +1,4 @@
-//! A result's memory, which many tasks fill at once: this crate's only `unsafe`.
+//! A result's memory, which many tasks fill at once.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;

@@ -16,7 +16,9 @@ pub(crate) use blockwise::{Block, Blockwise, Body, Reach};
 pub(crate) use feed::Feed;
 use foldhash::HashMap;
 pub(crate) use lanes::{Lanes, along_lanes, lane_bytes_max};
-pub(crate) use scan::{Consumer, Drain, Needs, Prepared, Sink, chunk_bytes, task_grid};
+pub(crate) use scan::{
+    Consumer, Drain, HALOS_IN_A_BOX, Needs, Prepared, Sink, chunk_bytes, stencil_grid, task_grid,
+};
 pub(crate) use store::Filling;
 pub(crate) use supply::supplied;
 use tidemill_runtime::{Plan, Port, Result};

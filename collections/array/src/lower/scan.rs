@@ -12,7 +12,7 @@ use super::{CHUNK_BYTES_MAX, Feed, Lowered};
 use crate::expr::Stored;
 use crate::layout::{Layout, Wishes};
 use crate::region::{Span, volume};
-use crate::{Array, Grid};
+use crate::{Array, Cuts, Grid};
 
 /// A task that holds no chunk reads this much at most: more would only balance the threads worse.
 const STREAMED_BYTES_MAX: usize = 32 << 20;
@@ -21,6 +21,8 @@ const TASK_BYTES_MIN: usize = 256 << 10;
 const TASKS_FOR_EACH_THREAD: usize = 4;
 /// An automatic chunk takes at most this part of a thread's share of the limit.
 const CHUNKS_IN_A_SHARE: u64 = 16;
+
+pub(crate) const HALOS_IN_A_BOX: usize = 16;
 
 /// An operation that takes an array in tiles, in any order.
 pub(crate) trait Consumer: Send + Sync {
@@ -143,17 +145,31 @@ pub(super) fn spread(plan: &Plan, array: &Array) -> usize {
         .max(TASK_BYTES_MIN / array.dtype().size())
 }
 
-/// The boxes of tasks that hold `held_bytes` for each element, and want them long along the `long` axis.
-pub(crate) fn task_grid(
+/// The boxes of tasks that hold `held_bytes` for each element.
+pub(crate) fn task_grid(plan: &mut Plan, array: &Array, held_bytes: usize) -> Result<Grid> {
+    let wishes = Wishes::of(spread(plan, array).min(chunk_bytes(plan) / held_bytes));
+    Ok(super::lower(plan, array)?.layout.grid(array.shape(), &wishes))
+}
+
+/// Like [`task_grid`], for boxes that are read with a halo. Automatic ones are thick enough for their halos not to be most of the work.
+pub(crate) fn stencil_grid(
     plan: &mut Plan,
     array: &Array,
     held_bytes: usize,
-    long: Option<usize>,
+    halo: &[(usize, usize)],
 ) -> Result<Grid> {
-    let folded = (0..array.ndim()).map(|axis| Some(axis) == long).collect();
-    let wishes =
-        Wishes { folded, ..Wishes::of(spread(plan, array).min(chunk_bytes(plan) / held_bytes)) };
-    Ok(super::lower(plan, array)?.layout.grid(array.shape(), &wishes))
+    let mut layout = super::lower(plan, array)?.layout;
+    for ((axis, &len), (depth, _)) in layout.0.iter_mut().zip(array.shape()).zip(halo) {
+        let least = depth.saturating_mul(HALOS_IN_A_BOX).max(len.div_ceil(Cuts::CHUNKS_MAX));
+        axis.grain = Some(
+            axis.grain
+                .take()
+                .filter(|grain| grain.longest() >= least)
+                .unwrap_or_else(|| Cuts::within(len, least)),
+        );
+    }
+    Ok(layout
+        .grid(array.shape(), &Wishes::of(spread(plan, array).min(chunk_bytes(plan) / held_bytes))))
 }
 
 fn suited(layout: &Layout, input: &Array, needs: &[Needs]) -> Layout {

@@ -33,7 +33,11 @@ impl<'a> Filling<'a> {
 
 /// Computes an array, which is lowered already, into chunks.
 pub(super) fn store(plan: &mut Plan, array: &Array) -> Result<Lowered> {
-    let (store, fused) = (Store { size: array.dtype().size() }, super::lower(plan, array)?);
+    let (store, mut fused) = (Store { size: array.dtype().size() }, super::lower(plan, array)?);
+    // A matrix that is kept may be read by rows or by columns, and square chunks suit both.
+    if array.ndim() == 2 && super::note(plan, array).persisted {
+        fused.layout.0.iter_mut().for_each(|axis| axis.hot = true);
+    }
     let (grid, _) = scan::choose_grid(plan, array, &fused, &[store.needs()]);
     // Runs that have gone to disk are kept as they are, instead of being written there again.
     if let Some(runs) = super::supply::spilled_runs(plan, &fused, &grid)? {

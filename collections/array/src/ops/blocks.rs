@@ -8,17 +8,27 @@ use tidemill_runtime::{Demand, Error, Plan, Portable, Result, Task};
 use super::closure::Typed;
 use crate::copy::{Strided, copy};
 use crate::layout::Layout;
-use crate::lower::{self, Block, Blockwise, Body, Lanes, Reach, along_lanes};
+use crate::lower::{self, Block, Blockwise, Body, HALOS_IN_A_BOX, Lanes, Reach, along_lanes};
 use crate::node::Op;
-use crate::region::{Dims, Span, lens, volume};
+use crate::region::{Dims, Region, Span, lens, volume};
 use crate::{Array, Boundary, Chunks, Cuts, DType, Element, Grid};
+
+const SLAB_BYTES: usize = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 struct Blocks<F, S> {
     function: Typed<F, S>,
-    /// For each axis, how far the input's positions are ahead of the result's, if a halo may be trimmed.
-    padding: Option<Dims>,
+    overlap: Option<Overlap>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Overlap {
+    depth: Dims,
+    /// Whether the input is padded, which puts its positions ahead of the result's by the depth.
+    pads: bool,
+    /// Whether the first axis is cut as the job sees fit.
+    automatic: bool,
 }
 
 fn view<'a, T: Element, D: Dimension>(bytes: &'a [u8], region: &[Span]) -> ArrayView<'a, T, D> {
@@ -27,67 +37,95 @@ fn view<'a, T: Element, D: Dimension>(bytes: &'a [u8], region: &[Span]) -> Array
     view.expect("the number of axes was checked")
 }
 
-impl<F, S> Blocks<F, S> {
-    /// Sends on what the function returned, if the task's chunk has any elements to call it for.
-    fn send<U: Element, E: Dimension>(
-        &self,
-        block: &mut Block<'_>,
-        call: impl FnOnce(&mut Block<'_>) -> Result<ndarray::Array<U, E>>,
-    ) -> Result<()> {
-        if volume(&block.region) == 0 {
-            return block.emit(0, block.task.buffer("chunk", 0)?);
-        }
-        // The chunk is leased first, so that the function is not run again for lack of memory.
-        let mut chunk = block.task.buffer("chunk", volume(&block.region) * size_of::<U>())?;
-        let (result, shape) = (call(block)?, lens(&block.region));
-        let from = match &self.padding {
-            _ if result.shape() == &shape[..] => Strided::dense(&shape, size_of::<U>()),
-            Some(padding) if result.shape() == &lens(&block.boxes[0])[..] => {
-                let part: Dims<Span> = block
-                    .region
-                    .iter()
-                    .zip(padding)
-                    .map(|(span, ahead)| Span { start: span.start + ahead, ..*span })
-                    .collect();
-                Strided::within(&block.boxes[0], &part, size_of::<U>())
-            }
-            _ => {
-                return Err(Error::invalid(format_args!(
-                    "the function returned shape {:?} for a chunk of {shape:?}",
-                    result.shape()
-                )));
-            }
+impl Overlap {
+    /// Thin parts of a task's chunk, each with its box of the input. Those stay in the cache.
+    fn slabs(&self, block: &Block<'_>, size: usize) -> Vec<(Region, Region)> {
+        let (chunk, given) = (&block.region, &block.boxes[0]);
+        let Some(&depth) = self.depth.first().filter(|_| self.automatic && block.is_divisible(0))
+        else {
+            return vec![(chunk.clone(), given.clone())];
         };
-        let result = result.as_standard_layout();
-        let bytes = bytemuck::cast_slice(result.as_slice().expect("it is row-major"));
-        copy(
-            &shape,
-            size_of::<U>(),
-            bytes,
-            &from,
-            &mut chunk,
-            &Strided::dense(&shape, size_of::<U>()),
+        let cuts = Cuts::within(
+            chunk[0].len,
+            (SLAB_BYTES / size / volume(&given[1..])).max(HALOS_IN_A_BOX * depth),
         );
-        block.emit(0, chunk)
+        let slab = |range: std::ops::Range<usize>| {
+            let (mut part, mut read, ahead) =
+                (chunk.clone(), given.clone(), if self.pads { depth } else { 0 });
+            part[0] = (chunk[0].start + range.start..chunk[0].start + range.end).into();
+            read[0] = ((part[0].start + ahead).saturating_sub(depth)
+                ..given[0].end().min(part[0].end() + ahead + depth))
+                .into();
+            (part, read)
+        };
+        (0..cuts.count()).map(|at| slab(cuts.range(at))).collect()
+    }
+
+    /// Where `part` of the result is in a block that was not trimmed.
+    fn trim(&self, part: &[Span], read: &[Span], size: usize) -> Strided {
+        let ahead = |(span, &depth): (&Span, &usize)| Span {
+            start: span.start + if self.pads { depth } else { 0 },
+            ..*span
+        };
+        Strided::within(read, &part.iter().zip(&self.depth).map(ahead).collect::<Region>(), size)
     }
 }
 
-impl<T: Element, U: Element, D: Dimension, E: Dimension, F> Body for Blocks<F, (T, D, U, E)>
+impl<T: Element, U: Element, D: Dimension, F> Body for Blocks<F, (T, D, U)>
 where
-    F: Fn(&[usize], &[ArrayView<'_, T, D>]) -> ndarray::Array<U, E> + Send + Sync,
+    F: Fn(&[usize], &[ArrayView<'_, T, D>]) -> ndarray::Array<U, D> + Send + Sync,
 {
     fn run(&self, block: &mut Block<'_>) -> Result<()> {
-        self.send(block, |block| {
-            let inputs = (0..block.boxes.len())
-                .map(|input| block.read(input))
-                .collect::<Result<Vec<_>>>()?;
-            let views: Vec<_> =
-                inputs.iter().zip(block.boxes).map(|(bytes, region)| view(bytes, region)).collect();
-            Ok((self.function.0)(
-                &block.boxes[0].iter().map(|span| span.start).collect::<Dims>(),
-                &views,
-            ))
-        })
+        // Memory is leased first, so that the function is not run again for lack of it.
+        let (task, size) = (block.task, size_of::<U>());
+        let mut chunk = task.buffer("chunk", volume(&block.region) * size)?;
+        if chunk.is_empty() {
+            return block.emit(0, chunk);
+        }
+        let slabs = match &self.overlap {
+            Some(overlap) => overlap.slabs(block, size_of::<T>()),
+            None => vec![(block.region.clone(), block.boxes[0].clone())],
+        };
+        let bytes = slabs.iter().map(|(_, read)| volume(read) * size_of::<T>()).max().unwrap_or(0);
+        let mut inputs =
+            block.boxes.iter().map(|_| task.buffer("block", bytes)).collect::<Result<Vec<_>>>()?;
+        for (part, read) in slabs {
+            inputs
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(input, out)| block.read_part(input, &read, out))?;
+            let views: Vec<_> = inputs
+                .iter()
+                .map(|bytes| view(&bytes[..volume(&read) * size_of::<T>()], &read))
+                .collect();
+            let (result, shape) = (
+                (self.function.0)(&read.iter().map(|span| span.start).collect::<Dims>(), &views),
+                lens(&part),
+            );
+            let from = match &self.overlap {
+                _ if result.shape() == &shape[..] => Strided::dense(&shape, size),
+                Some(overlap) if result.shape() == &lens(&read)[..] => {
+                    overlap.trim(&part, &read, size)
+                }
+                _ => {
+                    return Err(Error::invalid(format_args!(
+                        "the function returned shape {:?} for a chunk of {shape:?}",
+                        result.shape()
+                    )));
+                }
+            };
+            let result = result.as_standard_layout();
+            let bytes = bytemuck::cast_slice(result.as_slice().expect("it is row-major"));
+            copy(
+                &shape,
+                size,
+                bytes,
+                &from,
+                &mut chunk,
+                &Strided::within(&block.region, &part, size),
+            );
+        }
+        block.emit(0, chunk)
     }
 }
 
@@ -158,17 +196,17 @@ struct Call {
 
 impl Call {
     #[track_caller]
-    fn new<T: Element, U: Element, D: Dimension + 'static, E: Dimension + 'static>(
-        function: impl Fn(&[usize], &[ArrayView<'_, T, D>]) -> ndarray::Array<U, E>
+    fn new<T: Element, U: Element, D: Dimension + 'static>(
+        function: impl Fn(&[usize], &[ArrayView<'_, T, D>]) -> ndarray::Array<U, D>
         + Send
         + Sync
         + 'static,
-        padding: Option<Dims>,
+        overlap: Option<Overlap>,
     ) -> Self {
-        let function = Typed::<_, (T, D, U, E)>::new(function);
+        let function = Typed::<_, (T, D, U)>::new(function);
         Self {
             id: function.0.id(),
-            body: Portable::new(Blocks { function, padding }),
+            body: Portable::new(Blocks { function, overlap }),
             dtype: U::DTYPE,
         }
     }
@@ -273,19 +311,15 @@ impl Array {
         input.pad(&halo, boundary)?;
         let call = Call::new(
             move |_, blocks| function(blocks[0].view()),
-            Some(halo.iter().map(|halo| if pads { halo.0 } else { 0 }).collect()),
+            Some(Overlap {
+                depth: depth.as_ref().into(),
+                pads,
+                automatic: self.0.layout.fixed().next().flatten().is_none(),
+            }),
         );
         let lower = move |plan: &mut Plan, inputs: &[Array]| {
-            let mut grid =
-                lower::task_grid(plan, &inputs[0], size_of::<T>().max(size_of::<U>()), None)?;
-            // Automatic blocks are long enough for their halos not to be most of the work.
-            for ((cuts, fixed), halo) in
-                grid.0.iter_mut().zip(inputs[0].0.layout.fixed()).zip(&halo)
-            {
-                if fixed.is_none() && cuts.longest() < halo.0.saturating_mul(8) {
-                    *cuts = Cuts::within(cuts.total(), halo.0.saturating_mul(8));
-                }
-            }
+            let grid =
+                lower::stencil_grid(plan, &inputs[0], size_of::<T>().max(size_of::<U>()), &halo)?;
             let widen = |(reach, &(depth, _)): (Reach, &(usize, usize))| Reach {
                 halo: if pads { (0, 2 * depth) } else { (depth, depth) },
                 ..reach

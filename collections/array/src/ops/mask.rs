@@ -68,7 +68,7 @@ impl Array {
             let (rows, size) = (&inputs[0], inputs[0].dtype().size());
             let fixed = [rows.0.layout.0[0].fixed.clone(), Some(Cuts::whole(row_len))];
             let wishes = Wishes::of(
-                lower::task_grid(plan, rows, size, None)?
+                lower::task_grid(plan, rows, size)?
                     .most_elements()
                     .min(lower::chunk_bytes(plan) / size),
             );

@@ -78,7 +78,7 @@ impl Top {
         loop {
             let (shape, elements) = (
                 inputs[0].shape(),
-                lower::task_grid(plan, &inputs[0], 16, None)?
+                lower::task_grid(plan, &inputs[0], 16)?
                     .most_elements()
                     .min(lower::chunk_bytes(plan) / 16),
             );

@@ -106,7 +106,7 @@ impl Running {
     }
 
     fn lower(self, plan: &mut Plan, input: &Array) -> Result<Array> {
-        let grid = lower::task_grid(plan, input, self.dtype.size(), None)?;
+        let grid = lower::task_grid(plan, input, self.dtype.size())?;
         let stride: usize = grid.counts()[self.axis + 1..].iter().product();
         let before: Lists = (0..grid.tasks()? as usize)
             .map(|task| (grid.index(task)[self.axis] > 0).then(|| (task - stride) as u32))
