@@ -50,28 +50,36 @@ impl InputFile {
     /// # Errors
     /// If there is none, or one cannot be opened.
     pub fn glob(pattern: &Path) -> Result<Vec<Self>> {
+        Self::matching(pattern, |path| !path.is_dir())?
+            .iter()
+            .map(|path| Ok(Self::new(path)?.0))
+            .collect()
+    }
+
+    /// Like [`glob`](Self::glob), for the paths alone, and with a choice among the matches.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn matching(pattern: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
         let text =
             pattern.to_str().filter(|text| text.contains(['*', '?', '[']) && !pattern.exists());
-        let Some(text) = text else { return Ok(vec![Self::new(pattern)?.0]) };
+        let Some(text) = text else { return Ok(vec![pattern.into()]) };
         let options =
             glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let matches = glob::glob_with(text, options)
             .map_err(|why| Error::invalid(format_args!("`{text}` is not a glob: {why}")))?;
-        let mut files = Vec::new();
-        for path in matches {
-            let path = path.map_err(|error| Error::wrap(crate::ErrorKind::Io, error))?;
-            if !path.is_dir() {
-                files.push(Self::new(&path)?.0);
-            }
-        }
-        if files.is_empty() {
+        let mut paths = matches
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|error| Error::wrap(crate::ErrorKind::Io, error))?;
+        paths.retain(|path| wanted(path));
+        if paths.is_empty() {
             return Err(std::io::Error::new(
                 ErrorKind::NotFound,
                 format!("no file matches `{text}`"),
             )
             .into());
         }
-        Ok(files)
+        Ok(paths)
     }
 
     /// Opens it again.

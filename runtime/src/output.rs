@@ -136,6 +136,36 @@ impl OutputDir {
         Ok(move |bytes: &[u8]| std::io::Write::write_all(&mut file, bytes).map_err(&failed))
     }
 
+    /// Takes over, by hard links, what the directory that it replaces has and it has not, except for these of its
+    /// entries.
+    ///
+    /// # Errors
+    /// If they can be neither linked nor copied.
+    pub fn keep_others(&self, except: &[String]) -> Result<()> {
+        let mut folders = vec![PathBuf::new()];
+        let mut keep = || {
+            while let Some(folder) = folders.pop() {
+                std::fs::create_dir_all(self.draft.path().join(&folder))?;
+                for entry in self.path.join(&folder).read_dir()? {
+                    let entry = entry?;
+                    let name = folder.join(entry.file_name());
+                    let new = self.draft.path().join(&name);
+                    if except.iter().any(|except| name == Path::new(except)) {
+                        continue;
+                    }
+                    if entry.path().is_dir() {
+                        folders.push(name);
+                    } else if !new.exists() {
+                        std::fs::hard_link(entry.path(), &new)
+                            .or_else(|_| std::fs::copy(entry.path(), &new).map(drop))?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        keep().map_err(|cause| Error::io("write", &self.path, cause))
+    }
+
     /// Gives the directory its name, and the permissions of any that it replaces.
     ///
     /// # Errors

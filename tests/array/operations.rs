@@ -220,7 +220,65 @@ pub fn quantile(lane: Vec<f64>, share: f64, skip_nan: bool) -> f64 {
 pub fn finish(random: &mut Rng, x: &Pair) -> Option<Pair> {
     let (shape, plain, floats) = (x.plain.shape(), &x.plain, x.lazy.astype(DType::F64));
     let (axis, share, skip_nan) = (random.choice(0..shape.len())?, random.f64(), random.bool());
-    let (lazy, plain) = match random.u8(..4) {
+    let (lazy, plain) = match random.u8(..8) {
+        4 | 5 if shape[axis] > 0 => {
+            use Statistic::*;
+            let (count, len) = (random.usize(1..30), shape[axis]);
+            let (mut groups, stretch) =
+                (vec![Vec::new(); count], random.choice([1, 3, len.div_ceil(count)])?);
+            (0..len)
+                .filter(|_| random.u8(..9) > 0)
+                .for_each(|at| groups[at / stretch % count].push(at));
+            let chosen = random.choice([Sum, Mean, Var { ddof: 1 }, Min, Any, All, Count, Prod])?;
+            let reduction = if skip_nan { chosen.skip_nan() } else { chosen.into() };
+            let of_group = |group: Vec<f64>| match chosen {
+                Prod => quantile(group, share, skip_nan),
+                Sum if group.is_empty() => f64::NAN,
+                _ => statistic(reduction, group.into_iter()),
+            };
+            // The product's turn goes to quantiles.
+            let lazy = match chosen {
+                Prod => floats
+                    .quantiles_of_groups(&[share], axis as isize, &groups, skip_nan)
+                    .unwrap()
+                    .squeeze(0),
+                _ => floats.reduce_groups(reduction, axis as isize, &groups),
+            };
+            (
+                lazy,
+                along(plain, axis, count, |lane| {
+                    groups
+                        .iter()
+                        .map(|group| of_group(group.iter().map(|&at| lane[at]).collect()))
+                        .collect()
+                }),
+            )
+        }
+        6 => {
+            use Statistic::*;
+            let (before, after, least) = (random.usize(..9), random.usize(..3), random.usize(..5));
+            let chosen = random.choice([Sum, Mean, Var { ddof: 1 }, Min, Max, Count])?;
+            let slid = |lane: Vec<f64>| {
+                (0..lane.len())
+                    .map(|at| {
+                        let window = || {
+                            lane[at.saturating_sub(before)..lane.len().min(at + after + 1)]
+                                .iter()
+                                .copied()
+                        };
+                        if window().filter(|x| !x.is_nan()).count() < least {
+                            f64::NAN
+                        } else {
+                            statistic(chosen.skip_nan(), window())
+                        }
+                    })
+                    .collect()
+            };
+            (
+                floats.rolling(chosen, axis as isize, (before, after), least),
+                along(plain, axis, shape[axis], slid),
+            )
+        }
         0 => {
             let plain = along(plain, axis, 1, |lane| vec![quantile(lane, share, skip_nan)]);
             (floats.quantiles(&[share], axis, skip_nan).unwrap().moveaxis(0, axis as isize), plain)

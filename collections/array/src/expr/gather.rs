@@ -16,6 +16,7 @@ use crate::{Cuts, Reader, reader};
 const GAP_BYTES: usize = 2 << 10;
 /// A list that turns round more often than this has no use for the chunks of its source.
 const TURNS_MAX: usize = 8;
+const SHORT_LEN_MAX: usize = 16;
 
 /// Evenly spaced positions of the source, or so many of the constant.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -115,11 +116,13 @@ impl Gather {
         for piece in asked.pieces(|position| self.cuts.locate(position)) {
             let (stretch, Span { start, len, step }) = (&self.stretches[piece.cell], piece.within);
             constant |= stretch.first.is_none();
-            // Any two positions make a stretch. If they are far apart, each is better off by itself.
+            // A few positions that are far apart are better off each by itself, beside its neighbours.
             let dense = stretch.step.unsigned_abs() <= self.reach;
-            let (count, len) = if dense || stretch.len > 2 { (1, len) } else { (len, 1) };
+            let (count, len) =
+                if dense || stretch.len > SHORT_LEN_MAX { (1, len) } else { (len, 1) };
             for n in (0..count).filter(|_| stretch.first.is_some()) {
-                let lowest = stretch.at(start + n).min(stretch.at(start + n + (len - 1) * step));
+                let lowest =
+                    stretch.at(start + n * step).min(stretch.at(start + (n + len - 1) * step));
                 let step = if len > 1 { stretch.step * step as isize } else { 0 };
                 let source = Span {
                     start: lowest,
@@ -131,7 +134,7 @@ impl Gather {
                     step,
                     len,
                     offset: piece.offset + n,
-                    dense: dense || stretch.len <= 2,
+                    dense: dense || stretch.len <= SHORT_LEN_MAX,
                 });
             }
         }
@@ -216,10 +219,11 @@ impl Gather {
             (expr.children[0].open(context)?, context.tile(expr.dtype)?, expr.dtype.size());
         let lease = context.task.lease("positions", self.list_bytes(context.elements))?;
         // Tiles that repeat a few positions all ask for the same elements.
-        let (mut all, mut held) = (Vec::new(), None);
+        let (mut all, mut listed, mut held) = (Vec::new(), None, None);
         reader(move |region, out| {
             let (asked, mut behind, _) = (region[self.axis], Region::from_slice(region), &lease);
-            if self.wanted(asked, &mut all) {
+            listed.take_if(|(span, _)| *span != asked);
+            if listed.get_or_insert_with(|| (asked, self.wanted(asked, &mut all))).1 {
                 fill(out, &self.constant[..size]);
             } else if let [only @ Wanted { step: 1.., .. }] = all[..] {
                 behind[self.axis] = only.source;
@@ -268,7 +272,7 @@ impl Gather {
 
     /// The memory that the list of what is wanted takes, as it grows.
     pub fn list_bytes(&self, elements: usize) -> u64 {
-        (2 * elements.min(2 * self.stretches.len()) * size_of::<Wanted>()) as u64
+        (2 * elements.min(SHORT_LEN_MAX * self.stretches.len()) * size_of::<Wanted>()) as u64
     }
 }
 
@@ -276,6 +280,11 @@ impl Gather {
 #[inline(always)]
 fn spread(all: &[Wanted], window: Span, row: usize, from: &[u8], to: &mut [u8]) {
     for wanted in all {
+        if wanted.len == 1 {
+            let at = wanted.source.start - window.start;
+            to[wanted.offset * row..][..row].copy_from_slice(&from[at * row..][..row]);
+            continue;
+        }
         let (lowest, step) = match window.step {
             1 => (wanted.source.start - window.start, wanted.step),
             _ => (0, wanted.step.signum()),

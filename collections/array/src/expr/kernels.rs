@@ -99,7 +99,7 @@ pub(crate) fn unary(op: Unary, dtype: DType) -> Loop {
         Abs => for_dtype!(dtype, T;
             signed => each!(|x: T| x.wrapping_abs()),
             float => each!(|x: T| x.abs()),
-            complex => each!(|x: T| x.norm()),
+            complex => each!(|x: T| like(x.re, math::hypot(x.re as f64, x.im as f64))),
         ),
         Sign => for_dtype!(dtype, T;
                    unsigned => each!(|x: T| x.min(1)),
@@ -145,6 +145,12 @@ pub(crate) fn unary(op: Unary, dtype: DType) -> Loop {
         Acosh => slow!(float | complex => acosh),
         Atanh => slow!(float | complex => atanh),
     }
+}
+
+/// A number in the type of another.
+#[inline(always)]
+fn like<T: Number>(_: T, number: f64) -> T {
+    T::from_f64(number)
 }
 
 /// Applies `apply` to the elements of the first and the last argument, without vectors.
@@ -216,11 +222,9 @@ pub(crate) fn binary(op: Binary, dtype: DType) -> Loop {
         Fmin => extreme!(<, 1),
         Fmax => extreme!(>, 1),
         Atan2 => slow!(float => |a, b| a.atan2(b)),
-        Hypot if dtype == DType::F32 => each!(|a: f32, b: f32| {
-            let length = (a as f64 * a as f64 + b as f64 * b as f64).sqrt() as f32;
-            if a.is_infinite() | b.is_infinite() { f32::INFINITY } else { length }
-        }),
-        Hypot => slow!(float => |a, b| a.hypot(b)),
+        Hypot => {
+            for_dtype!(dtype, T; float => each!(|a: T, b: T| math::hypot(a as f64, b as f64) as T))
+        }
         Complex => for_dtype!(dtype, T; float => each!(|re: T, im: T| [re, im])),
         And => bitwise!(&),
         Or => bitwise!(|),

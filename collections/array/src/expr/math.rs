@@ -63,6 +63,22 @@ pub(super) fn apply<F: Function, T: Number>(inputs: &[&[u8]], out: &mut [u8]) {
     }
 }
 
+/// Squares that would overflow or vanish are scaled by a power of two, which is exact.
+#[inline(always)]
+pub(super) fn hypot(a: f64, b: f64) -> f64 {
+    const UP: f64 = f64::from_bits((1023 + 600) << 52);
+    let sum = a.abs() + b.abs();
+    let (scale, back) = if sum > 1e150 {
+        (1.0 / UP, UP)
+    } else if sum < 1e-130 {
+        (UP, 1.0 / UP)
+    } else {
+        (1.0, 1.0)
+    };
+    let length = ((a * scale) * (a * scale) + (b * scale) * (b * scale)).sqrt() * back;
+    if a.is_infinite() | b.is_infinite() { f64::INFINITY } else { length }
+}
+
 /// `2^k` and `e^r - 1`, where `x = k ln 2 + r`.
 #[inline(always)]
 fn exponential(x: f64, double: bool) -> (f64, f64) {

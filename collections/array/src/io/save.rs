@@ -9,8 +9,8 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Buffer, ChunkRef, Content, Pinned, Value};
 use tidemill_runtime::{
-    Finish, Intake, Kernel, Lazy, OutputDir, OutputFile, Plan, Port, Portable, Result, Stage, Task,
-    Wiring,
+    Finish, InputFile, Intake, Kernel, Lazy, OutputDir, OutputFile, Plan, Port, Portable, Result,
+    Stage, Task, Wiring,
 };
 
 use super::Placement;
@@ -44,7 +44,15 @@ struct Create {
 #[derive(Clone, Serialize, Deserialize)]
 enum Fixed {
     AtOffsets(Vec<(u64, Vec<u8>)>),
-    Files(Vec<(String, Vec<u8>)>),
+    Files(Vec<(String, Vec<u8>)>, Option<Kept>),
+}
+
+/// What a store takes over from the one that it replaces: all files but its own and those of the `replaced` folders.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Kept {
+    pub replaced: Vec<String>,
+    /// The metadata that the change was worked out from.
+    pub read: Vec<InputFile>,
 }
 
 /// Where an array goes.
@@ -63,7 +71,7 @@ enum Output {
 type Draft = RwLock<Option<Output>>;
 
 #[derive(Serialize, Deserialize)]
-struct Commit;
+struct Commit(Option<Kept>);
 
 struct Writer(Arc<Create>, Target);
 
@@ -93,9 +101,17 @@ impl Save {
     pub(super) fn of_store(
         path: &Path,
         files: Vec<(String, Vec<u8>)>,
+        kept: Option<Kept>,
         parts: Vec<(Array, Target)>,
     ) -> Self {
-        Self::of(Create { path: path.into(), overwrite: false, fixed: Fixed::Files(files) }, parts)
+        Self::of(
+            Create {
+                path: path.into(),
+                overwrite: kept.is_some(),
+                fixed: Fixed::Files(files, kept),
+            },
+            parts,
+        )
     }
 
     /// Says whether an output that exists already is replaced. By default that is an error.
@@ -134,10 +150,11 @@ impl Lazy for Save {
         let Create { path, overwrite, fixed } = &*self.file;
         match fixed {
             Fixed::AtOffsets(_) => OutputFile::check(path, *overwrite)?,
-            Fixed::Files(_) => OutputDir::check(path, *overwrite, &MARKS)?,
+            Fixed::Files(..) => OutputDir::check(path, *overwrite, &MARKS)?,
         }
-        let mut commit =
-            Stage::new("name the file", 1, Commit).input(creation(plan, &self.file)?, Wiring::All);
+        let kept = if let Fixed::Files(_, kept) = fixed { kept.clone() } else { None };
+        let mut commit = Stage::new("name the file", 1, Commit(kept))
+            .input(creation(plan, &self.file)?, Wiring::All);
         for writer in &self.writers {
             if let Form::Stored(written) = &lower::lower(plan, writer)?.expr.form {
                 commit = commit.input(written.port, Wiring::All);
@@ -171,7 +188,7 @@ impl Kernel for Create {
                 parts.iter().try_for_each(|(offset, bytes)| file.write_at(bytes, *offset))?;
                 Output::File(file)
             }
-            Fixed::Files(files) => {
+            Fixed::Files(files, _) => {
                 let dir = OutputDir::create(&self.path, self.overwrite, &MARKS)?;
                 files.iter().try_for_each(|(name, bytes)| dir.file(name)?(bytes))?;
                 Output::Store(dir)
@@ -191,7 +208,16 @@ impl Kernel for Commit {
         let output = draft(&task.pin(&task.input(0)[0])?).write().take();
         match output {
             Some(Output::File(file)) => file.commit(),
-            Some(Output::Store(dir)) => dir.commit(),
+            Some(Output::Store(dir)) => {
+                // The lock makes a second writer wait, and then find that the store has changed.
+                let mut lock = None;
+                if let Some(Kept { replaced, read }) = &self.0 {
+                    lock.insert(read[0].open()?).lock()?;
+                    read.iter().try_for_each(|file| file.open().map(drop))?;
+                    dir.keep_others(replaced)?;
+                }
+                dir.commit()
+            }
             None => Ok(()),
         }
     }

@@ -18,6 +18,7 @@ const PANEL_ELEMENTS_MIN: usize = 64 << 10;
 /// A result of fewer elements is too small to give every thread work, so the shared axis is split too.
 const SPLIT_ELEMENTS_MAX: usize = 1 << 20;
 const SPLIT_PANELS: usize = 16;
+const THIN_COLUMNS_MAX: usize = 64;
 const BLOCK_SIDE_MAX: usize = 2048;
 
 /// The tasks' axes are the parts of the shared axis, and then the result's.
@@ -125,7 +126,11 @@ fn lower(plan: &mut Plan, a: &Array, b: &Array, shape: &[usize]) -> Result<Array
     let (batch, dtype, size) = (shape.len() - 2, a.dtype(), a.dtype().size());
     let (m, k, n, total) =
         (shape[batch], a.shape()[batch + 1], shape[batch + 1], shape.iter().product::<usize>());
-    let panel = (PANEL_ELEMENTS_MIN / (m + n)).max(PANEL_LEN).min(k);
+    // With few columns the work is reading `a`, which goes fastest in long rows.
+    let thin = n <= THIN_COLUMNS_MAX && m > 16 * n && a.0.layout.0[batch + 1].hot;
+    let panel = (PANEL_ELEMENTS_MIN / (m + n))
+        .max(if thin { PANEL_ELEMENTS_MIN / 4 / n.isqrt() } else { PANEL_LEN })
+        .min(k);
     let parts = Cuts::regular(
         k,
         if total <= SPLIT_ELEMENTS_MAX {
@@ -145,8 +150,11 @@ fn lower(plan: &mut Plan, a: &Array, b: &Array, shape: &[usize]) -> Result<Array
         .fixed
         .clone()
         .unwrap_or_else(|| Cuts::within(n, side.min((elements / m).max(2 * elements.isqrt()))));
-    let rows_max =
-        (room / (columns.longest() + 2 * panel)).min((side * PANEL_LEN / panel).max(side));
+    let rows_max = (room / (columns.longest() + 2 * panel)).min(if thin {
+        (2 * PANEL_ELEMENTS_MIN / panel.max(n)).max(4 * n)
+    } else {
+        (side * PANEL_LEN / panel).max(side)
+    });
     let rows = a.0.layout.0[batch].fixed.clone().unwrap_or_else(|| {
         Cuts::within(m, rows_max.min(elements.div_ceil(columns.longest().max(1))))
     });

@@ -10,7 +10,7 @@ use super::feed::{Wired, window_bytes};
 use super::{Feed, Lowered};
 use crate::copy::{Strided, read_to};
 use crate::expr::Context;
-use crate::region::{Region, Span, lens, volume};
+use crate::region::{Dims, Region, Span, lens, volume};
 use crate::{Array, Cuts, Grid, Reader};
 
 /// What each task does.
@@ -191,7 +191,8 @@ impl Blockwise {
 /// One task of a blockwise stage.
 pub(crate) struct Block<'a> {
     pub task: &'a Task,
-    /// Its chunk of the stage's grid.
+    /// Its place in the stage's grid, and its chunk of that.
+    pub index: Dims,
     pub region: Region,
     /// Its box of each input.
     pub boxes: &'a [Region],
@@ -269,6 +270,7 @@ impl Kernel for Blocks {
         let readers = self.inputs.iter().map(|_| None).collect();
         self.body.run(&mut Block {
             task,
+            index,
             region,
             boxes: &boxes,
             other_input,

@@ -158,18 +158,24 @@ pub(crate) fn stencil_grid(
     held_bytes: usize,
     halo: &[(usize, usize)],
 ) -> Result<Grid> {
-    let mut layout = super::lower(plan, array)?.layout;
-    for ((axis, &len), (depth, _)) in layout.0.iter_mut().zip(array.shape()).zip(halo) {
-        let least = depth.saturating_mul(HALOS_IN_A_BOX).max(len.div_ceil(Cuts::CHUNKS_MAX));
-        axis.grain = Some(
-            axis.grain
-                .take()
-                .filter(|grain| grain.longest() >= least)
-                .unwrap_or_else(|| Cuts::within(len, least)),
-        );
-    }
-    Ok(layout
-        .grid(array.shape(), &Wishes::of(spread(plan, array).min(chunk_bytes(plan) / held_bytes))))
+    let (stored, wishes) = (
+        super::lower(plan, array)?.layout,
+        Wishes::of(spread(plan, array).min(chunk_bytes(plan) / held_bytes)),
+    );
+    let cut = |keeps_grain: bool| {
+        let mut layout = stored.clone();
+        for ((axis, &len), (depth, _)) in layout.0.iter_mut().zip(array.shape()).zip(halo) {
+            let least = depth.saturating_mul(HALOS_IN_A_BOX).max(len.div_ceil(Cuts::CHUNKS_MAX));
+            axis.grain = Some(match axis.grain.take().filter(|_| keeps_grain) {
+                Some(grain) => grain.merged(least.max(grain.longest())),
+                None => Cuts::within(len, least),
+            });
+        }
+        layout.grid(array.shape(), &wishes)
+    };
+    Ok(Some(cut(true))
+        .filter(|grid| grid.most_elements() * held_bytes <= super::lane_bytes_max(plan))
+        .unwrap_or_else(|| cut(false)))
 }
 
 fn suited(layout: &Layout, input: &Array, needs: &[Needs]) -> Layout {

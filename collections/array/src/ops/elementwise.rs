@@ -196,6 +196,9 @@ impl Array {
         let base = self.astype(Operand::from(self).promote(&power));
         match power {
             Operand::Scalar(Scalar::Int(2) | Scalar::Float(2.0)) => Ok(base.square()),
+            Operand::Scalar(Scalar::Int(3) | Scalar::Float(3.0)) => base.square() * base,
+            Operand::Scalar(Scalar::Int(4) | Scalar::Float(4.0)) => Ok(base.square().square()),
+            Operand::Scalar(Scalar::Float(0.5)) => Ok(base.sqrt()),
             Operand::Scalar(Scalar::Int(..0)) if base.dtype().is_integer() => {
                 self.astype(DType::F64).pow(power)
             }

@@ -42,6 +42,21 @@ macro_rules! s {
 }
 
 impl Index {
+    /// The positions that it takes among `len`, in its order. A new axis, a step of 0 and a position that is out
+    /// of range take none.
+    pub fn positions(self, len: usize) -> Vec<usize> {
+        match self {
+            Self::At(at) => Vec::from_iter(position(at, len)),
+            Self::Slice { step: 0, .. } | Self::NewAxis => Vec::new(),
+            Self::Slice { start, stop, inclusive, step } => {
+                let span = positions(len, start, stop, inclusive, step);
+                (0..span.len)
+                    .map(|n| span.at(if step < 0 { span.len - 1 - n } else { n }))
+                    .collect()
+            }
+        }
+    }
+
     /// The same range, with another step.
     #[must_use]
     pub fn step(self, step: isize) -> Self {

@@ -73,6 +73,20 @@ impl Array {
         Ok(Self::fused(&shape, self.dtype(), Op::Gather(gather), vec![self.clone()]))
     }
 
+    /// The first axis at positions that are read in ascending runs, each by tasks of its own, so that there is
+    /// no call to store them first.
+    pub(crate) fn take_in_runs(&self, positions: impl IntoIterator<Item = usize>) -> Self {
+        let mut gather =
+            Gather::new(0, Stretch::compress(positions), Default::default(), usize::MAX);
+        gather.scattered = false;
+        Self::fused(
+            &self.shape_with(0, gather.len()),
+            self.dtype(),
+            Op::Gather(gather),
+            vec![self.clone()],
+        )
+    }
+
     /// The elements at a list of positions along an axis, which may repeat and come in any order.
     /// Negative positions count from the end.
     ///
@@ -107,6 +121,36 @@ impl Array {
             positions.into_iter().map(|at| distinct.partition_point(|&other| other < at)),
         );
         self.gather(axis, Stretch::compress(distinct), 0.into())?.gather(axis, places, 0.into())
+    }
+
+    /// Like [`take`](Self::take), with `fill` where there is no position. The result takes a type that holds it.
+    ///
+    /// # Errors
+    /// If a position is out of range.
+    pub fn take_or(
+        &self,
+        positions: impl IntoIterator<Item = Option<usize>>,
+        axis: isize,
+        fill: f64,
+    ) -> Result<Self> {
+        let (axis, positions, fill) =
+            (self.axis(axis)?, Vec::from_iter(positions), self.constant(fill));
+        self.check_groups(axis, &[positions.iter().flatten().copied().collect()])?;
+        let stretches =
+            positions.chunk_by(|a, b| a.is_some() == b.is_some()).flat_map(|run| match run[0] {
+                Some(_) => Stretch::compress(run.iter().flatten().copied()),
+                None => vec![Stretch { first: None, step: 0, len: run.len() }],
+            });
+        self.astype(fill.beside(self.dtype())).gather(axis, stretches.collect(), fill)
+    }
+
+    /// A number that changes the array's type only if that cannot hold it.
+    fn constant(&self, value: f64) -> Scalar {
+        match self.dtype().kind() {
+            'b' if [0.0, 1.0].contains(&value) => Scalar::Bool(value == 1.0),
+            'i' | 'u' if value as i64 as f64 == value => Scalar::Int(value as i128),
+            _ => Scalar::Float(value),
+        }
     }
 
     /// The positions along an axis where `keep` is true. For a mask that is itself lazy, see [`mask`](Self::mask).
@@ -167,17 +211,7 @@ impl Array {
         let (len, width) = (self.shape()[axis], before.max(after));
         let constant = match boundary {
             _ if width == 0 || boundary == Boundary::None => return Ok(self.clone()),
-            Boundary::Constant(value)
-                if self.dtype() == DType::Bool && [0.0, 1.0].contains(&value) =>
-            {
-                Scalar::Bool(value == 1.0)
-            }
-            Boundary::Constant(value)
-                if self.dtype().is_integer() && value as i64 as f64 == value =>
-            {
-                Scalar::Int(value as i128)
-            }
-            Boundary::Constant(value) => Scalar::Float(value),
+            Boundary::Constant(value) => self.constant(value),
             _ if len == 0 || (boundary != Boundary::Edge && width / len > REPEATS_MAX) => {
                 return Err(Error::invalid(format_args!(
                     "an axis of {len} cannot be padded by {width} of its own elements"

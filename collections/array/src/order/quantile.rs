@@ -30,6 +30,19 @@ pub(super) struct Quantiles {
 }
 
 impl Quantiles {
+    fn new(keyed: &Array, shares: &[f64], axes: &[usize], skip_nan: bool) -> Result<Self> {
+        keyed.require_real("quantile")?;
+        if let Some(share) = shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
+            return Err(Error::invalid(format_args!("a quantile is from 0 to 1, not {share}")));
+        }
+        Ok(Self {
+            shares: shares.into(),
+            skip_nan,
+            dtype: keyed.dtype(),
+            len: axes.iter().map(|&axis| keyed.shape()[axis]).product(),
+        })
+    }
+
     pub fn result(&self) -> DType {
         if self.dtype == DType::F32 { DType::F32 } else { DType::F64 }
     }
@@ -130,7 +143,7 @@ fn select<K: Key>(lane: &mut [K], spare: &mut [K], [low, high]: [usize; 2]) -> [
 }
 
 /// Copies the keys from `least` to `most` into `kept`, and returns how many there are.
-fn between<K: Key>(keys: &[K], kept: &mut [K], least: K, most: K) -> usize {
+pub(super) fn between<K: Key>(keys: &[K], kept: &mut [K], least: K, most: K) -> usize {
     let (strips, rest) = keys.as_chunks::<64>();
     let (mut count, wanted) = (0, |key: K| (least <= key) & (key <= most));
     vectorized!(for strip in strips {
@@ -147,6 +160,54 @@ fn between<K: Key>(keys: &[K], kept: &mut [K], least: K, most: K) -> usize {
         kept[count] = key;
         count + usize::from(wanted(key))
     })
+}
+
+/// The quantiles of each of some sets of a lane's positions.
+#[derive(Clone, Serialize, Deserialize)]
+struct OfSets(Quantiles, Arc<[Vec<usize>]>);
+
+impl OfSets {
+    fn longest(&self) -> usize {
+        self.1.iter().map(Vec::len).max().unwrap_or(0)
+    }
+}
+
+impl Lanes for OfSets {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn output(&self) -> (DType, usize) {
+        (DType::F64, self.1.len() * self.0.shares.len())
+    }
+
+    fn demand(&self) -> Demand {
+        Demand {
+            bytes: Buffer::footprint(2 * self.longest() * self.0.dtype.size()),
+            ..Demand::default()
+        }
+    }
+
+    fn run(&self, task: &Task, inputs: Vec<Buffer>, count: usize) -> Result<Buffer> {
+        let (mut of_set, mut out) =
+            (self.0.clone(), task.buffer("chunk", 8 * count * self.output().1)?);
+        let (mut scratch, mut outs) = (
+            task.buffer("lane", 2 * self.longest() * of_set.dtype.size())?,
+            out.typed_mut().chunks_exact_mut(self.0.shares.len()),
+        );
+        for_key!(of_set.dtype, K => {
+            let (keys, spare) = scratch.typed_mut::<K>().split_at_mut(self.longest());
+            for lane in inputs[0].typed::<K>().chunks_exact(self.0.len) {
+                task.yield_now()?;
+                for (set, out) in self.1.iter().zip(&mut outs) {
+                    keys.iter_mut().zip(set).for_each(|(key, &at)| *key = lane[at]);
+                    of_set.len = set.len();
+                    of_set.of_lane(&mut keys[..set.len()], spare, out);
+                }
+            }
+        });
+        Ok(out)
+    }
 }
 
 impl Lanes for Quantiles {
@@ -189,18 +250,9 @@ impl Array {
     /// # Errors
     /// If an axis does not exist, a share is out of range, or the elements are complex.
     pub fn quantiles(&self, shares: &[f64], axes: impl Into<Axes>, skip_nan: bool) -> Result<Self> {
-        self.require_real("quantile")?;
-        if let Some(share) = shares.iter().find(|share| !(0.0..=1.0).contains(*share)) {
-            return Err(Error::invalid(format_args!("a quantile is from 0 to 1, not {share}")));
-        }
         let (mut axes, input) = (axes.into().of(self)?, keys::keyed(self));
         axes.sort_unstable();
-        let quantiles = Quantiles {
-            shares: shares.into(),
-            skip_nan,
-            dtype: input.dtype(),
-            len: axes.iter().map(|&axis| self.shape()[axis]).product(),
-        };
+        let quantiles = Quantiles::new(&input, shares, &axes, skip_nan)?;
         let kept =
             (0..self.ndim()).filter(|axis| !axes.contains(axis)).map(|axis| self.shape()[axis]);
         let (shape, dtype): (Dims, _) = (kept.chain([shares.len()]).collect(), quantiles.result());
@@ -221,6 +273,35 @@ impl Array {
             along_lanes(plan, inputs, &axes, quantiles.clone())
         });
         Ok(found?.moved(last, 0))
+    }
+
+    /// Like [`quantiles`](Self::quantiles) along one axis, for each of some sets of its positions, which may
+    /// overlap. The axis then runs along the sets. A lane must fit in memory.
+    ///
+    /// # Errors
+    /// As for [`quantiles`](Self::quantiles), and if a position is out of range.
+    pub fn quantiles_of_groups(
+        &self,
+        shares: &[f64],
+        axis: isize,
+        groups: &[Vec<usize>],
+        skip_nan: bool,
+    ) -> Result<Self> {
+        let (axis, input, last) =
+            (self.axis(axis)?, keys::keyed(self), self.ndim().saturating_sub(1));
+        self.check_groups(axis, groups)?;
+        let sets = OfSets(Quantiles::new(&input, shares, &[axis], skip_nan)?, groups.into());
+        let (dtype, mut shape) =
+            (sets.0.result(), self.moved(axis, last).shape_with(last, groups.len()));
+        shape.push(shares.len());
+        let found = if self.size() == 0 || shape.contains(&0) {
+            Self::full(&shape, f64::NAN)?
+        } else {
+            Self::staged(&shape.clone(), DType::F64, &[], vec![input], move |plan, inputs| {
+                along_lanes(plan, inputs, &[axis], sets.clone())?.reshaped(&shape)
+            })?
+        };
+        Ok(found.astype(dtype).moved(last, axis).moved(last + 1, 0))
     }
 
     /// One of the [`quantiles`](Self::quantiles), which is NaN where any element is.

@@ -8,7 +8,7 @@ use tidemill_runtime::spill::Buffer;
 use tidemill_runtime::{Demand, Plan, Result};
 
 use super::keys::{Key, for_key};
-use super::quantile::Quantiles;
+use super::quantile::{Quantiles, between};
 use crate::layout::Wishes;
 use crate::lower::{self, Block, Blockwise, Body, Reach};
 use crate::region::Dims;
@@ -63,11 +63,17 @@ impl Pass {
             counts[digits] += keys.iter().filter(|&&key| key == K::MAX).count() as u64;
             return keys.iter().for_each(|&key| counts[(key.into() >> after) as usize] += 1);
         }
-        let range = K::narrow(beginnings[0] << before)
-            ..=K::narrow(beginnings[beginnings.len() - 1] << before | ((1 << before) - 1));
-        for key in keys.iter().filter(|key| range.contains(key)).map(|&key| key.into()) {
-            if let Ok(table) = beginnings.binary_search(&(key >> before)) {
-                counts[table * digits + (key >> after) as usize % digits] += 1;
+        let (least, most) = (
+            K::narrow(beginnings[0] << before),
+            K::narrow(beginnings[beginnings.len() - 1] << before | ((1 << before) - 1)),
+        );
+        let mut near = [least; 1024];
+        for strip in keys.chunks(near.len()) {
+            let count = between(strip, &mut near, least, most);
+            for key in near[..count].iter().map(|&key| key.into()) {
+                if let Ok(table) = beginnings.binary_search(&(key >> before)) {
+                    counts[table * digits + ((key >> after) as usize & (digits - 1))] += 1;
+                }
             }
         }
     }

@@ -33,7 +33,7 @@ impl Top {
             block.task.buffer("chunk", volume(lanes) * k * size_of::<K>())?,
             block.task.buffer("chunk", volume(lanes) * k * 8)?,
         );
-        let mut best = block.task.buffer("candidates", 16 * span.len.min(2 * k + 64))?;
+        let mut best = block.task.buffer("candidates", 16 * span.len.min(2 * k + 8))?;
         let (best, outs) = (
             best.typed_mut::<[u64; 2]>(),
             values
@@ -82,9 +82,12 @@ impl Top {
                     .most_elements()
                     .min(lower::chunk_bytes(plan) / 16),
             );
-            let mut layout = lower::lower(plan, &inputs[0])?.layout.loose();
+            let fused = lower::lower(plan, &inputs[0])?;
+            // Long lanes shrink more, but are not worth an exchange.
+            let (mut layout, least) =
+                (fused.layout.loose(), if fused.expr.cost.decodes { 32 } else { 1024 });
             let natural = layout.grid(shape, &Wishes::of(elements)).0[last].longest();
-            let count = (shape[last] / natural.max(SHRINKING * self.k).max(32)).max(1);
+            let count = (shape[last] / natural.max(SHRINKING * self.k).max(least)).max(1);
             layout.0[last].fixed = Some(Cuts::even(shape[last], count));
             let mut grid = layout.grid(shape, &Wishes::of(elements));
             if grid.most_elements() * 16 > lower::lane_bytes_max(plan) {
@@ -102,7 +105,7 @@ impl Top {
                     .collect(),
             );
             let bytes = 2 * Buffer::footprint(8 * sent.most_elements())
-                + Buffer::footprint(16 * grid.0[last].longest().min(2 * self.k + 64));
+                + Buffer::footprint(16 * grid.0[last].longest().min(2 * self.k + 8));
             let stage = blocks.stage(plan, "topk", self, Demand { bytes, ..Demand::default() })?;
             let stage = plan.add(stage.ports(2))?;
             inputs = vec![

@@ -14,8 +14,8 @@ use crate::expr::kernels;
 pub(super) struct Method {
     pub reduction: Reduction,
     pub input: DType,
-    /// How many elements are folded into each result.
-    pub folded: usize,
+    /// How many elements are folded into each result, unless that differs among them.
+    pub folded: Option<usize>,
 }
 
 impl Method {
@@ -50,7 +50,8 @@ impl Method {
         macro_rules! floats {
             ($T:ty) => {
                 match (self.reduction.statistic, self.skips()) {
-                    (S::Sum | S::Mean, false) => engine::<Sum, $T, 1>(),
+                    (S::Sum | S::Mean, false) if self.folded.is_some() => engine::<Sum, $T, 1>(),
+                    (S::Sum | S::Mean, false) => engine::<Counted<false, false>, $T, 2>(),
                     (S::Sum | S::Mean, true) | (S::Count, _) => {
                         engine::<Counted<false, true>, $T, 2>()
                     }
@@ -97,7 +98,7 @@ impl Method {
         let Reduction { statistic, min_count, .. } = self.reduction;
         let (floats, two_words) = (self.wide().is_float(), states.len() == 2 * len);
         for at in 0..len {
-            let count = if two_words { states[len + at] } else { self.folded as f64 };
+            let count = if two_words { states[len + at] } else { self.folded.unwrap_or(0) as f64 };
             states[at] = match statistic {
                 Statistic::Sum | Statistic::Prod if !floats => {
                     self.integer(exact(load(states, at)))?
@@ -140,7 +141,8 @@ impl Method {
     }
 }
 
-fn variance(state: [f64; 4], ddof: usize) -> f64 {
+#[inline(always)]
+pub(super) fn variance(state: [f64; 4], ddof: usize) -> f64 {
     let (freedom, (_, spread)) = (state[0] - ddof as f64, centred(state));
     // Rounding may leave the spread just below zero. A NaN stays.
     if freedom <= 0.0 {

@@ -2,8 +2,10 @@
 
 mod cumulative;
 mod engine;
+mod grouped;
 mod method;
 pub(crate) mod ragged;
+mod rolling;
 mod rules;
 mod stages;
 mod tally;
@@ -186,7 +188,7 @@ impl Array {
             }
             _ => {}
         }
-        let method = Method { reduction, input: self.dtype(), folded: count };
+        let method = Method { reduction, input: self.dtype(), folded: Some(count) };
         let fold = Fold { method, shape: self.shape().into(), folded };
         Ok(Self::new(
             &shape,
@@ -195,6 +197,37 @@ impl Array {
             Op::Consume(Arc::new(fold)),
             vec![self.clone()],
         ))
+    }
+
+    /// For each pair of a factor and an offset, the sum over `axes` of `x * factor + offset`, in `f64`, leaving out
+    /// terms that are NaN. The sums lie along a new first axis, and take one pass over the array together.
+    ///
+    /// # Errors
+    /// If an axis does not exist, or a pair cannot be broadcast to the array's shape.
+    pub fn weighted_sums(&self, terms: &[[Self; 2]], axes: impl Into<Axes>) -> Result<Self> {
+        let shapes: Vec<&[usize]> = terms.as_flattened().iter().map(Self::shape).collect();
+        let mut shape =
+            crate::ops::broadcast_shape(&[&shapes[..], &[&vec![1; self.ndim()]]].concat())?;
+        let stacked = |side: usize| {
+            Self::stack(
+                terms
+                    .iter()
+                    .map(|pair| pair[side].astype(DType::F64).broadcast_to(&shape))
+                    .collect::<Result<Vec<_>>>()?,
+                0,
+            )
+        };
+        let (factors, offsets) = (stacked(0)?, stacked(1)?);
+        // A grain that spans the terms keeps them in one tile, which reads the array once.
+        shape.fill(1);
+        shape.insert(0, terms.len());
+        let mut layout = Layout::free(shape.len());
+        layout.0[0].grain = Some(crate::Cuts::whole(terms.len()));
+        let together =
+            Self::new(&shape, DType::F64, layout, Op::Fill(Default::default()), Vec::new());
+        let all = (self.astype(DType::F64) * factors + (offsets + together)?)?;
+        all.broadcast_to([&[terms.len()], self.shape()].concat())?
+            .nansum(axes.into().of(self)?.iter().map(|axis| axis + 1).collect::<Vec<_>>())
     }
 
     fn reduce_complex(&self, reduction: Reduction, axes: Axes) -> Result<Self> {

@@ -25,10 +25,12 @@ pub(crate) fn reduce(chunks: &Array, reduction: Reduction) -> Result<Array> {
     let (dtype, statistic) = (chunks.dtype(), reduction.statistic);
     let method = match statistic {
         Statistic::Any | Statistic::All => {
-            Method { reduction: Statistic::Mean.into(), input: DType::Bool, folded: 0 }
+            Method { reduction: Statistic::Mean.into(), input: DType::Bool, folded: None }
         }
-        Statistic::Count if !dtype.is_float() => Method { reduction, input: DType::F64, folded: 0 },
-        _ => Method { reduction, input: dtype, folded: 0 },
+        Statistic::Count if !dtype.is_float() => {
+            Method { reduction, input: DType::F64, folded: None }
+        }
+        _ => Method { reduction, input: dtype, folded: None },
     };
     let drops_nan = statistic == Statistic::Any && reduction.skip_nan && dtype.is_float();
     let result =
@@ -89,19 +91,19 @@ impl Kernel for Partial {
 
 impl Kernel for Total {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let (mut method, engine) = (self.0, self.0.engine());
+        let (method, engine, mut before) = (self.0, self.0.engine(), 0);
         let mut states = vec![0.0; engine.words()];
         engine.clear(&mut states);
         for chunk in task.input(0) {
             let mut later: Vec<f64> = bytemuck::cast_slice(task.pin(chunk)?.bytes()).into();
-            let count = later.pop().expect("a word for the count") as usize;
+            let count = later.pop().expect("a word for the count") as u64;
             if method.has_positions() && later[1].to_bits() != NOWHERE {
-                later[1] = f64::from_bits(later[1].to_bits() + method.folded as u64);
+                later[1] = f64::from_bits(later[1].to_bits() + before);
             }
             engine.merge(&mut states, &later);
-            method.folded += count;
+            before += count;
         }
-        if method.folded == 0
+        if before == 0
             && (method.has_positions()
                 || matches!(method.reduction.statistic, Statistic::Min | Statistic::Max))
         {

@@ -32,9 +32,9 @@ struct Partial {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Merge {
-    method: Method,
-    last: bool,
+pub(super) struct Merge {
+    pub method: Method,
+    pub last: bool,
 }
 
 struct Folding<'a> {
@@ -191,7 +191,13 @@ impl Kernel for Merge {
 }
 
 /// Sends states on, or their results if nothing is left to merge.
-fn send(task: &Task, port: u32, method: Method, mut chunk: Buffer, last: bool) -> Result<()> {
+pub(super) fn send(
+    task: &Task,
+    port: u32,
+    method: Method,
+    mut chunk: Buffer,
+    last: bool,
+) -> Result<()> {
     if last {
         let len = chunk.len() / size_of::<f64>() / method.engine().words();
         let mut results = task.buffer("results", len * method.output().size())?;

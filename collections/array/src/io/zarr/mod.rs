@@ -3,18 +3,22 @@
 //! [`Array::from_zarr`] and [`Array::to_zarr`] serve single arrays. [`Node`] and [`save_group`] are for groups
 //! and attributes.
 
+mod append;
 mod blosc;
 mod codec;
+mod encode;
 mod metadata;
 mod node;
 mod read;
+mod text;
 mod write;
 
 use std::path::Path;
 
+pub use append::append_to_group;
+pub(super) use encode::Encoding;
 pub use node::{Attributes, Node};
 use tidemill_runtime::Result;
-pub(super) use write::Encoding;
 pub use write::{Compression, Entry, Options, Version, save_group};
 
 use crate::{Array, Save};

@@ -20,8 +20,8 @@ pub type Attributes = serde_json::Map<String, Value>;
 /// An array or a group of a store.
 #[derive(Debug, Clone)]
 pub struct Node {
-    path: PathBuf,
-    file: InputFile,
+    pub(super) path: PathBuf,
+    pub(super) file: InputFile,
     version: Version,
     /// Without the attributes.
     metadata: Value,
@@ -44,7 +44,7 @@ fn quote_bare_words(text: &[u8]) -> Vec<u8> {
     out
 }
 
-fn read_json(path: &Path) -> Result<(InputFile, Value)> {
+pub(super) fn read_json(path: &Path) -> Result<(InputFile, Value)> {
     let (file, opened) = InputFile::new(path)?;
     if file.size() > METADATA_BYTES_MAX {
         return Err(Error::format(format_args!(

@@ -1,18 +1,17 @@
-//! Writes stores. Each file is one task's chunk of the array, so no two tasks write to one.
+//! Lays out a new store: its options, its metadata, and the arrays that fill it.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, OutputDir, Result, Task};
+use tidemill_runtime::{Error, Result};
 
+use super::Attributes;
+use super::encode::Encoding;
 use super::metadata::{Keys, TYPE_NAMES};
-use super::{Attributes, blosc};
-use crate::copy::{Strided, copy};
-use crate::io::save::Target;
-use crate::region::{Dims, Region, Span, lens, try_each_index};
-use crate::{Array, Chunks, Cuts, DType, Grid, Save};
+use crate::io::save::{Kept, Target};
+use crate::region::Dims;
+use crate::{Array, Chunk, Chunks, Cuts, DType, Save};
 
 /// Blosc counts in 32 bits.
 const CHUNK_BYTES_MAX: usize = (1 << 31) - 1024;
@@ -56,7 +55,7 @@ impl Default for Options {
         Self {
             version: Version::V3,
             compression: Compression::Zstd(1),
-            chunks: crate::Chunk::Auto.into(),
+            chunks: Chunk::Auto.into(),
             shards: None,
         }
     }
@@ -72,27 +71,11 @@ pub struct Entry {
     pub attributes: Attributes,
     /// The names of its axes, as xarray looks for them.
     pub dimensions: Option<Vec<String>>,
-    /// By default NaN for floats, and for other types none in version 2 and zero in version 3.
-    pub fill_value: Option<Value>,
-}
-
-/// How a task turns its chunk of an array into a file.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Encoding {
-    folder: String,
-    keys: Keys,
-    chunk: Dims,
-    /// The lengths of a file's box, if it is a shard.
-    shard: Option<Dims>,
-    size: usize,
-    compression: Compression,
+    /// Strings to store in the place of the elements, one for each.
+    pub text: Option<Vec<String>>,
 }
 
 type Files = Vec<(String, Vec<u8>)>;
-
-fn file(name: String, value: &Value) -> (String, Vec<u8>) {
-    (name, format!("{value:#}\n").into_bytes())
-}
 
 impl Entry {
     /// An entry with default options, and no attributes.
@@ -103,7 +86,7 @@ impl Entry {
             options: Options::default(),
             attributes: Attributes::new(),
             dimensions: None,
-            fill_value: None,
+            text: None,
         }
     }
 
@@ -160,6 +143,7 @@ impl Entry {
                 let folder =
                     if self.name.is_empty() { String::new() } else { format!("{}/", self.name) };
                 return Ok(Encoding {
+                    first: vec![0; chunk.len()],
                     folder,
                     keys,
                     chunk,
@@ -178,14 +162,14 @@ impl Entry {
     ) -> Vec<(&'static str, Value)> {
         let (shape, dtype, big) =
             (self.array.shape(), self.array.dtype(), cfg!(target_endian = "big"));
-        let fill =
-            self.fill_value.clone().unwrap_or_else(|| match (dtype.kind(), self.options.version) {
-                ('f', _) => json!("NaN"),
-                ('c', _) => json!(["NaN", "NaN"]),
-                (_, Version::V2) => Value::Null,
-                ('b', _) => json!(false),
-                _ => json!(0),
-            });
+        // xarray takes a fill value of version 2 for missing.
+        let fill = match (dtype.kind(), self.options.version) {
+            ('f', _) => json!("NaN"),
+            ('c', _) => json!(["NaN", "NaN"]),
+            (_, Version::V2) => Value::Null,
+            ('b', _) => json!(false),
+            _ => json!(0),
+        };
         if self.options.version == Version::V2 {
             let compressor = match compression {
                 Compression::None => Value::Null,
@@ -243,26 +227,78 @@ impl Entry {
         self.dimensions.as_ref().inspect(|names| array["dimension_names"] = json!(names));
         vec![("zarr.json", array)]
     }
+}
 
-    /// Its metadata by file name, and the array in the chunks that become its files.
-    fn parts(&self) -> Result<(Vec<(String, Value)>, (Array, Target))> {
-        let encoding = self.encoding()?;
-        let files = self
-            .metadata(&encoding)
+/// What goes into a store.
+#[derive(Default)]
+pub(super) struct Contents {
+    /// By the names of their files.
+    pub metadata: Attributes,
+    chunks: Files,
+    pub arrays: Vec<(Array, Target)>,
+}
+
+impl Contents {
+    pub fn add(&mut self, entry: &Entry) -> Result<()> {
+        let whole = Options {
+            compression: Compression::None,
+            chunks: Chunk::Whole.into(),
+            shards: None,
+            ..entry.options
+        };
+        let encoding = if entry.text.is_some() {
+            Entry { options: whole, ..entry.clone() }.encoding()?
+        } else {
+            entry.encoding()?
+        };
+        let mut metadata = entry.metadata(&encoding);
+        if let Some(strings) = &entry.text {
+            if strings.len() != entry.array.size() {
+                return Err(Error::invalid(format_args!(
+                    "{} strings do not fill shape {:?}",
+                    strings.len(),
+                    entry.array.shape()
+                )));
+            }
+            let changes = match entry.options.version {
+                Version::V2 => [
+                    ("dtype", json!("|O")),
+                    ("filters", json!([{"id": "vlen-utf8"}])),
+                    ("fill_value", Value::Null),
+                ],
+                Version::V3 => [
+                    ("data_type", json!("string")),
+                    ("codecs", json!([{"name": "vlen-utf8", "configuration": {}}])),
+                    ("fill_value", json!("")),
+                ],
+            };
+            changes.into_iter().for_each(|(key, value)| metadata[0].1[key] = value);
+            self.chunks.push((
+                encoding.file_name(&vec![0; entry.array.ndim()]),
+                super::text::pack(strings),
+            ));
+        } else {
+            self.arrays.push(encoding.clone().writing(&entry.array)?);
+        }
+        self.metadata.extend(
+            metadata.into_iter().map(|(name, value)| (format!("{}{name}", encoding.folder), value)),
+        );
+        Ok(())
+    }
+
+    pub fn save(self, path: &Path, kept: Option<Kept>) -> Save {
+        let metadata = self
+            .metadata
             .into_iter()
-            .map(|(name, value)| (format!("{}{name}", encoding.folder), value))
-            .collect();
-        Ok((files, encoding.writing(&self.array)?))
+            .map(|(name, value)| (name, format!("{value:#}\n").into_bytes()));
+        Save::of_store(path, metadata.chain(self.chunks).collect(), kept, self.arrays)
     }
 }
 
 pub(super) fn save_array(path: &Path, entry: &Entry) -> Result<Save> {
-    let (metadata, part) = entry.parts()?;
-    Ok(Save::of_store(
-        path,
-        metadata.into_iter().map(|(name, value)| file(name, &value)).collect(),
-        vec![part],
-    ))
+    let mut contents = Contents::default();
+    contents.add(entry)?;
+    Ok(contents.save(path, None))
 }
 
 /// The lazy writing of a store that is a group of arrays, with its metadata consolidated. `version` takes the place
@@ -276,8 +312,7 @@ pub fn save_group(
     attributes: Attributes,
     entries: Vec<Entry>,
 ) -> Result<Save> {
-    let (mut metadata, mut parts, mut names) =
-        (Attributes::new(), Vec::new(), std::collections::BTreeSet::new());
+    let (mut contents, mut names) = (Contents::default(), std::collections::BTreeSet::new());
     for mut entry in entries {
         if entry.name.is_empty()
             || entry.name.starts_with('.')
@@ -291,12 +326,11 @@ pub fn save_group(
             )));
         }
         entry.options.version = version;
-        let (files, part) = entry
-            .parts()
+        contents
+            .add(&entry)
             .map_err(|error| error.context(format_args!("cannot write `{}`", entry.name)))?;
-        metadata.extend(files);
-        parts.push(part);
     }
+    let metadata = &mut contents.metadata;
     if version == Version::V2 {
         metadata.extend([
             (".zgroup".into(), json!({"zarr_format": 2})),
@@ -314,152 +348,5 @@ pub fn save_group(
         let all = json!({"kind": "inline", "must_understand": false, "metadata": members});
         metadata.insert("zarr.json".into(), json!({"zarr_format": 3, "node_type": "group", "attributes": attributes, "consolidated_metadata": all}));
     }
-    let files: Files = metadata.into_iter().map(|(name, value)| file(name, &value)).collect();
-    Ok(Save::of_store(path.as_ref(), files, parts))
-}
-
-impl Encoding {
-    fn file_lens(&self) -> &Dims {
-        self.shard.as_ref().unwrap_or(&self.chunk)
-    }
-
-    fn writing(self, array: &Array) -> Result<(Array, Target)> {
-        let grid = Grid(
-            array
-                .shape()
-                .iter()
-                .zip(self.file_lens())
-                .map(|(&len, &step)| Cuts::regular(len, step))
-                .collect::<Result<_>>()?,
-        );
-        // An array that has these chunks already shares its scan with its other readers.
-        let array = if array.0.layout.explicit().as_ref() == Some(&grid) {
-            array.clone()
-        } else {
-            array.rechunk(grid)?
-        };
-        Ok((array, Target::Chunks(self)))
-    }
-
-    fn chunk_bytes(&self) -> usize {
-        self.chunk.iter().product::<usize>() * self.size
-    }
-
-    fn encoded_bytes(&self) -> usize {
-        if self.compression == Compression::None {
-            0
-        } else {
-            self.chunk_bytes() + self.chunk_bytes() / 128 + 1024
-        }
-    }
-
-    fn counts(&self) -> Dims {
-        self.file_lens().iter().zip(&self.chunk).map(|(file, chunk)| file / chunk).collect()
-    }
-
-    /// What the compressor's library allocates.
-    fn codec_bytes(&self) -> u64 {
-        let most = match self.compression {
-            Compression::None => 0,
-            Compression::Zstd(0..=3) | Compression::Blosc(_) => 4 << 20,
-            Compression::Zstd(4..=9) => 16 << 20,
-            Compression::Zstd(_) => 96 << 20,
-        };
-        most.min(24 * self.chunk_bytes() as u64 + (64 << 10))
-    }
-
-    /// The memory that writing takes, beside the task's chunk of the array.
-    pub fn memory(&self, shape: &[usize]) -> u64 {
-        let copies = self.shard.is_some()
-            || shape.iter().zip(&self.chunk).any(|(len, &step)| !len.is_multiple_of(step));
-        [
-            usize::from(copies) * self.chunk_bytes(),
-            self.encoded_bytes(),
-            16 * self.counts().iter().product::<usize>(),
-        ]
-        .map(Buffer::footprint)
-        .iter()
-        .sum::<u64>()
-            + self.codec_bytes()
-    }
-
-    fn compress<'a>(&self, chunk: &'a [u8], out: &'a mut [u8]) -> Result<&'a [u8]> {
-        let len = match self.compression {
-            Compression::None => return Ok(chunk),
-            Compression::Zstd(level) => {
-                let mut zstd = zstd::bulk::Compressor::new(level.into())?;
-                zstd.include_checksum(true)?;
-                zstd.compress_to_buffer(chunk, out)?
-            }
-            Compression::Blosc(level) => blosc::compress(chunk, self.size, level, out)
-                .ok_or_else(|| Error::invalid("Blosc could not compress a chunk"))?,
-        };
-        Ok(&out[..len])
-    }
-
-    /// Writes the file that holds `region`, whose elements are given.
-    pub fn write(
-        &self,
-        task: &Task,
-        dir: &OutputDir,
-        region: &[Span],
-        elements: &[u8],
-    ) -> Result<()> {
-        if elements.is_empty() {
-            return Ok(());
-        }
-        let (shape, counts, _codec) =
-            (lens(region), self.counts(), task.lease("codec", self.codec_bytes())?);
-        let mut chunk =
-            task.buffer("stored chunk", if shape == self.chunk { 0 } else { self.chunk_bytes() })?;
-        let (mut encoded, mut index) = (
-            task.buffer("stored chunk", self.encoded_bytes())?,
-            task.buffer("shard index", 16 * counts.iter().product::<usize>())?,
-        );
-        let place: Dims =
-            region.iter().zip(self.file_lens()).map(|(span, len)| span.start / len).collect();
-        let (mut file, mut entries, mut offset) = (
-            dir.file(&format!("{}{}", self.folder, self.keys.name(&place)))?,
-            index.typed_mut::<[u64; 2]>().iter_mut(),
-            0,
-        );
-        try_each_index(&counts, |at| {
-            task.yield_now()?;
-            let part: Region = at
-                .iter()
-                .zip(&self.chunk)
-                .zip(&shape)
-                .map(|((at, step), &len)| (len.min(at * step)..len.min((at + 1) * step)).into())
-                .collect();
-            let (entry, lens) = (entries.next().expect("one for each chunk"), lens(&part));
-            if lens.contains(&0) {
-                *entry = [u64::MAX; 2];
-                return Ok(());
-            }
-            if shape != self.chunk {
-                // A chunk at the edge is stored whole.
-                if lens != self.chunk {
-                    chunk.fill(0);
-                }
-                copy(
-                    &lens,
-                    self.size,
-                    elements,
-                    &Strided::dense(&shape, self.size).part(part),
-                    &mut chunk,
-                    &Strided::dense(&self.chunk, self.size),
-                );
-            }
-            let bytes =
-                self.compress(if shape == self.chunk { elements } else { &chunk }, &mut encoded)?;
-            (*entry, offset) =
-                ([offset, bytes.len() as u64].map(u64::to_le), offset + bytes.len() as u64);
-            file(bytes)
-        })?;
-        if self.shard.is_some() {
-            file(&index)?;
-            file(&crc32c::crc32c(&index).to_le_bytes())?;
-        }
-        Ok(())
-    }
+    Ok(contents.save(path.as_ref(), None))
 }

@@ -1,0 +1,218 @@
+//! Reduces groups of positions along an axis.
+//!
+//! Groups are taken in cohorts. A task holds the states of one cohort, and reads only that cohort's positions,
+//! in ascending order. Cohorts are small where any position is as cheap to read as any other. Where whole chunks
+//! have to be decoded they are as large as memory allows, so that each chunk is decoded few times.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::spill::Buffer;
+use tidemill_runtime::{Error, GridAxis, Intake, Link, Plan, Result, Stage, Wiring};
+
+use super::engine::{Tile, TileAxis};
+use super::method::Method;
+use super::stages::{Merge, send};
+use super::{Reduction, Statistic};
+use crate::layout::Wishes;
+use crate::lower::{self, Block, Blockwise, Body, Reach};
+use crate::region::{Dims, volume};
+use crate::{Array, Cuts};
+
+const TASK_BYTES: usize = 32 << 20;
+const TASK_BYTES_MIN: usize = 256 << 10;
+const ROW_ELEMENTS: usize = 32 << 10;
+/// What stands in for a thread's share and for the threads where chunks are explicit, so that results repeat.
+const EXPLICIT: (usize, usize) = (32 << 20, 4);
+
+#[derive(Serialize, Deserialize)]
+struct Cohorts {
+    method: Method,
+    /// For each position that is read, its group.
+    groups: Vec<u32>,
+    /// The groups of each cohort, and how many tasks share one.
+    cohorts: Cuts,
+    pieces: usize,
+}
+
+impl Body for Cohorts {
+    fn run(&self, block: &mut Block<'_>) -> Result<()> {
+        let (region, engine) = (block.region.clone(), self.method.engine());
+        let (cohort, width) =
+            (self.cohorts.range(block.index[0] / self.pieces), volume(&region[1..]));
+        let mut states = block.task.buffer("states", 8 * engine.words() * cohort.len() * width)?;
+        engine.clear(states.typed_mut());
+        block.each_tile(0, |spans, elements| {
+            let (mut axes, mut first, mut stride) = (Dims::new(), 0, 1);
+            for (span, all) in spans.iter().zip(&region).skip(1).rev() {
+                axes.insert(0, TileAxis { len: span.len, state: stride, position: 0 });
+                (first, stride) = (first + (span.start - all.start) * stride, stride * all.len);
+            }
+            let (row_bytes, mut rest) = (elements.len() / spans[0].len, &*elements);
+            for run in self.groups[spans[0].start..spans[0].end()].chunk_by(|a, b| a == b) {
+                let axes = [TileAxis { len: run.len(), state: 0, position: 0 }]
+                    .into_iter()
+                    .chain(axes.iter().copied())
+                    .collect();
+                let elements =
+                    rest.split_off(..run.len() * row_bytes).expect("a row for each position");
+                engine.fold(
+                    states.typed_mut(),
+                    Tile {
+                        elements,
+                        axes,
+                        state: first + (run[0] as usize - cohort.start) * width,
+                        position: 0,
+                    },
+                );
+            }
+        })?;
+        send(block.task, 0, self.method, states, self.pieces == 1)
+    }
+}
+
+/// The groups lie along the first axis of `input`, and none is empty.
+fn lower(plan: &mut Plan, input: &Array, groups: &[Vec<usize>], method: Method) -> Result<Array> {
+    let (fused, size, state) =
+        (lower::lower(plan, input)?, input.dtype().size(), 8 * (method.engine().words() + 1));
+    let (share, threads) = if input.0.layout.explicit().is_some() {
+        EXPLICIT
+    } else {
+        (plan.share() as usize, plan.threads())
+    };
+    let layout = fused.layout.loose().fixing([Some(Cuts::whole(1))]);
+    let mut grid =
+        layout.grid(&input.shape_with(0, 1), &Wishes::of(ROW_ELEMENTS.min(share / 8 / state)));
+    let (width, members) = (grid.most_elements(), groups.iter().map(Vec::len).sum::<usize>());
+    let task_bytes = (input.nbytes() as usize / (4 * threads)).clamp(TASK_BYTES_MIN, TASK_BYTES);
+    let mingled =
+        (fused.expr.cost.decodes || fused.expr.cost.stored) && !groups.iter().flatten().is_sorted();
+    let most =
+        if mingled { groups.len() } else { task_bytes * groups.len() / (members * width * size) };
+    let cohorts = Cuts::within(groups.len(), most.min(share / 8 / (width * state)));
+    let cohort_bytes = members / cohorts.count() * width * size;
+    let pieces = cohort_bytes
+        .div_ceil(task_bytes.max(16 * cohorts.longest() * width * state))
+        .next_power_of_two();
+
+    let (mut order, mut lens) = (Vec::with_capacity(members), Vec::new());
+    for cohort in (0..cohorts.count()).map(|at| cohorts.range(at)) {
+        let start = order.len();
+        order.extend(
+            cohort.flat_map(|group| groups[group].iter().map(move |&at| (at, group as u32))),
+        );
+        order[start..].sort();
+        let len = order.len() - start;
+        lens.extend((0..pieces).map(|piece| len * (piece + 1) / pieces - len * piece / pieces));
+    }
+    grid.0[0] = Cuts::from_lens(lens);
+    if cohorts.count() > 1 && mingled {
+        lower::settle(plan, input)?;
+    }
+    let ordered = input.take_in_runs(order.iter().map(|&(at, _)| at)).astype(method.wide());
+    let (ordered, states) =
+        (lower::supplied(plan, &ordered, &grid, &[], 1)?, cohorts.longest() * width * state);
+    let body = Cohorts {
+        method,
+        groups: order.iter().map(|&(_, group)| group).collect(),
+        cohorts: cohorts.clone(),
+        pieces,
+    };
+    plan.charge(4 * members as u64);
+    let blocks = Blockwise::new(&grid).input_as_it_is(
+        plan,
+        &ordered,
+        Reach::same(&grid),
+        Some(grid.most_elements().min(2 * ROW_ELEMENTS)),
+    )?;
+    let name = format!("{} by group", method.reduction);
+    let (mut stage, mut counts) = (
+        blocks.add(plan, &name, body, states)?,
+        grid.counts().iter().map(|&count| count as u32).collect::<Vec<_>>(),
+    );
+    while counts[0] as usize > cohorts.count() {
+        let link = |(axis, &len): (usize, &u32)| GridAxis {
+            len,
+            follows: Some((axis, if axis == 0 { Link::Groups(2) } else { Link::Same })),
+        };
+        let producers = counts.iter().enumerate().map(link).collect();
+        counts[0] /= 2;
+        let merge = Stage::new(
+            format!("merge {name}"),
+            counts.iter().product(),
+            Merge { method, last: counts[0] as usize == cohorts.count() },
+        );
+        let merge = merge
+            .input(stage, Wiring::Grid { consumers: counts.clone(), producers })
+            .intake(Intake::InTurn);
+        stage = plan.add(merge.memory(Buffer::footprint(states)).input_bytes(states as u64))?;
+    }
+    grid.0[0] = cohorts;
+    Ok(Array::sent(stage, grid, method.output()))
+}
+
+impl Array {
+    pub(crate) fn check_groups(&self, axis: usize, groups: &[Vec<usize>]) -> Result<()> {
+        let len = self.shape()[axis];
+        groups.iter().flatten().find(|&&at| at >= len).map_or(Ok(()), |at| {
+            Err(Error::invalid(format_args!(
+                "index {at} is outside axis {axis}, which has {len} positions"
+            )))
+        })
+    }
+
+    /// Reduces each of some sets of positions along an axis, which then runs along the sets. They may overlap.
+    /// An empty one gives NaN, or what an empty count, `any` or `all` is.
+    ///
+    /// # Errors
+    /// If a position is out of range, the elements are complex, or the reduction is of positions.
+    pub fn reduce_groups(
+        &self,
+        reduction: impl Into<Reduction>,
+        axis: isize,
+        groups: &[Vec<usize>],
+    ) -> Result<Self> {
+        let (reduction, along): (Reduction, _) = (reduction.into(), self.axis(axis)?);
+        self.require_real(&reduction.to_string())?;
+        self.check_groups(along, groups)?;
+        let count = |truth: Result<Self>| {
+            truth?.reduce_groups(Statistic::Sum, axis, groups).and_then(|sums| sums.fmax(0))
+        };
+        let input = match reduction.statistic {
+            Statistic::ArgMin | Statistic::ArgMax => {
+                return Err(Error::invalid(format_args!("`{reduction}` cannot be taken by group")));
+            }
+            Statistic::Any if reduction.skip_nan => {
+                return count(self.not_equal(0)? & (!self.is_nan())?)?.greater(0);
+            }
+            Statistic::Any => return count(self.not_equal(0))?.greater(0),
+            Statistic::All => return count(self.equal(0))?.equal(0),
+            Statistic::Count => self.astype(self.dtype().to_float()),
+            _ => self.clone(),
+        };
+        let method = Method { reduction, input: input.dtype(), folded: None };
+        let filled: Arc<[Vec<usize>]> =
+            groups.iter().filter(|group| !group.is_empty()).cloned().collect();
+        let (count, input) = (filled.len(), input.moved(along, 0));
+        let shape = input.shape_with(0, count);
+        let mut reduced = if shape.contains(&0) {
+            Self::zeros(shape, method.output())?
+        } else {
+            Self::staged(&shape, method.output(), &[], vec![input], move |plan, inputs| {
+                lower(plan, &inputs[0], &filled, method)
+            })?
+        };
+        if count < groups.len() {
+            let places = groups.iter().scan(0, |next, group| {
+                *next += usize::from(!group.is_empty());
+                Some((!group.is_empty()).then(|| *next - 1))
+            });
+            reduced = reduced.take_or(
+                places,
+                0,
+                if reduction.statistic == Statistic::Count { 0.0 } else { f64::NAN },
+            )?;
+        }
+        Ok(reduced.moved(0, along))
+    }
+}
