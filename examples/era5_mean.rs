@@ -15,12 +15,12 @@ use tidemill::{Error, Result};
 /// The time mean of a NetCDF variable. Without a file, it makes one up that is larger than its limit.
 #[derive(Parser)]
 struct Args {
-    /// A NetCDF file
+    /// A NetCDF file, a Zarr store, or a glob in quotes
     file: Option<PathBuf>,
     /// The variable; needed if the file has several
     #[arg(long, value_name = "NAME")]
     var: Option<String>,
-    /// Where the mean goes: .png for a map, .npy or .nc for the numbers
+    /// Where the mean goes: .png or .svg for a map; .nc, .zarr, .npy or .csv for the numbers
     #[arg(long, value_name = "FILE", default_value = "era5_mean.png")]
     out: PathBuf,
     #[command(flatten)]
@@ -53,15 +53,8 @@ fn time_mean(runtime: &Runtime, file: &Path, args: &Args) -> Result<()> {
     };
     let mean = variable.mean(variable.time_dim()?)?;
 
-    if std::fs::canonicalize(&args.out).ok() == Some(std::fs::canonicalize(file)?) {
-        return Err(Error::invalid("--out names the input file"));
-    }
-    match args.out.extension().and_then(|extension| extension.to_str()) {
-        Some("npy") => runtime.compute(mean.data().to_npy(&args.out).overwrite(true))?,
-        Some("nc") => runtime.compute(Dataset::from(mean).to_netcdf(&args.out)?.overwrite(true))?,
-        Some("png") => runtime.compute(&mean)?.plot(&args.out)?,
-        _ => return Err(Error::invalid("--out must end in .png, .npy or .nc")),
-    }
+    common::check_apart(file, &args.out)?;
+    mean.export(&args.out, true)?;
     let size = Bytes(variable.data().nbytes());
     println!("wrote the time mean of `{}` ({size}) to {}", variable.name(), args.out.display());
     common::report(runtime, began);

@@ -22,15 +22,15 @@
 //! | `delayed` | lazy calls of any function, and futures of them |
 //! | `bag` | sequences of any values; text and JSON Lines |
 //! | `array` | n-dimensional arrays |
-//! | `dataset` | arrays with named dimensions, and NetCDF |
+//! | `dataset` | arrays with named dimensions and labels; NetCDF and Zarr |
 //! | [`runtime`] | stages, kernels and events, to build a collection of your own |
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "dataset")]
+mod export;
+#[cfg(feature = "dataset")]
 mod plot;
 
-#[cfg(feature = "dataset")]
-pub use plot::Plot;
 #[cfg(feature = "array")]
 pub use tidemill_array as array;
 #[cfg(feature = "bag")]
@@ -41,23 +41,25 @@ pub use tidemill_dataset as dataset;
 pub use tidemill_delayed as delayed;
 pub use tidemill_runtime as runtime;
 pub use tidemill_runtime::{Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler};
+#[cfg(feature = "dataset")]
+pub use {export::Export, plot::Plot};
 #[cfg(feature = "delayed")]
 pub use {tidemill_delayed::delayed, tidemill_macros::delayed};
 
 /// What most programs need.
 pub mod prelude {
-    #[cfg(feature = "dataset")]
-    pub use crate::Plot;
     #[cfg(feature = "array")]
     pub use crate::array::{Array, Boundary, Chunk, DType, Random, Statistic, Values, s};
     #[cfg(feature = "bag")]
     pub use crate::bag::Bag;
     #[cfg(feature = "dataset")]
-    pub use crate::dataset::{DataArray, Dataset, Field};
+    pub use crate::dataset::{DataArray, Dataset, Field, Season, Select};
     #[cfg(feature = "delayed")]
     pub use crate::delayed::{Client, Delayed};
     pub use crate::runtime::{Local, as_completed, gather, progress, wait};
     pub use crate::{Collection, Lazy, Runtime, Scheduler};
+    #[cfg(feature = "dataset")]
+    pub use crate::{Export, Plot};
     #[cfg(feature = "delayed")]
     pub use {tidemill_delayed::delayed, tidemill_macros::delayed};
 }

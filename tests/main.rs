@@ -3,12 +3,12 @@
 mod actors;
 mod array;
 mod bag;
+mod dataset;
 mod delayed;
 mod faults;
 mod futures;
 mod inspect;
 mod limits;
-mod netcdf;
 mod stages;
 mod support;
 mod text;

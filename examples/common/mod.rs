@@ -1,56 +1,17 @@
 //! The flags, logging and reporting that all examples share.
 
-use std::process::ExitCode;
+#![allow(dead_code, reason = "no example needs all of it")]
+
+#[path = "../../src/bin/tidemill/flags.rs"]
+mod flags;
+
+use std::path::Path;
 use std::time::Instant;
 
+pub use flags::Flags;
+use tidemill::runtime::InputFile;
 use tidemill::runtime::spill::Bytes;
-use tidemill::{Result, Runtime, Scheduler};
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-
-#[derive(clap::Args)]
-pub struct Flags {
-    /// The most memory to use, such as 256MiB
-    #[arg(long, value_name = "SIZE")]
-    pub memory_limit: Option<String>,
-    /// Where tasks run: sync or threads
-    #[arg(long, value_name = "NAME")]
-    scheduler: Option<Scheduler>,
-    /// How many tasks run at once
-    #[arg(long, value_name = "N")]
-    pub threads: Option<usize>,
-}
-
-impl Flags {
-    /// Runs an example on the runtime that the flags ask for, logging as `RUST_LOG` asks.
-    pub fn run(&self, example: impl FnOnce(&Runtime) -> Result<()>) -> ExitCode {
-        let targets = std::env::var("RUST_LOG").ok().and_then(|text| text.parse::<Targets>().ok());
-        let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        tracing_subscriber::registry().with(log.with_filter(targets.unwrap_or_default())).init();
-
-        match self.runtime().and_then(|runtime| runtime.scope(|| example(&runtime))) {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                eprintln!("error: {error}");
-                ExitCode::FAILURE
-            }
-        }
-    }
-
-    fn runtime(&self) -> Result<Runtime> {
-        let mut builder = Runtime::builder().progress(true);
-        if let Some(limit) = &self.memory_limit {
-            builder = builder.memory_limit(limit);
-        }
-        if let Some(scheduler) = self.scheduler {
-            builder = builder.scheduler(scheduler);
-        }
-        if let Some(threads) = self.threads {
-            builder = builder.threads(threads);
-        }
-        builder.build()
-    }
-}
+use tidemill::{Error, Result, Runtime};
 
 /// Prints the time since `began`, and the process's peak memory beside the limit.
 pub fn report(runtime: &Runtime, began: Instant) {
@@ -69,10 +30,51 @@ pub fn report(runtime: &Runtime, began: Instant) {
 }
 
 /// Writes a small table to `out`, or prints it.
-#[allow(dead_code, reason = "not every example has a table")]
-pub fn write_csv(out: Option<&std::path::Path>, table: &str) -> Result<()> {
+pub fn write_csv(out: Option<&Path>, table: &str) -> Result<()> {
     match out {
         Some(path) => tidemill::runtime::OutputFile::write(path, true, table.as_bytes()),
         None => Ok(std::io::Write::write_all(&mut std::io::stdout(), table.as_bytes())?),
+    }
+}
+
+/// Examples replace their outputs, so an output must not be among the inputs.
+pub fn check_apart(input: &Path, out: &Path) -> Result<()> {
+    let Ok(out) = out.canonicalize() else { return Ok(()) };
+    match InputFile::matching(input, |_| true)?
+        .iter()
+        .any(|input| input.canonicalize().is_ok_and(|input| input == out))
+    {
+        true => Err(Error::invalid("--out names an input")),
+        false => Ok(()),
+    }
+}
+
+/// The arguments of an example that makes one result from gridded files.
+#[cfg(feature = "dataset")]
+#[derive(clap::Args)]
+pub struct Gridded {
+    /// A NetCDF file, a Zarr store, or a glob in quotes
+    pub path: std::path::PathBuf,
+    /// Where the result goes: .nc, .zarr, .npy, .csv, .png or .svg
+    #[arg(long, value_name = "FILE")]
+    pub out: std::path::PathBuf,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[cfg(feature = "dataset")]
+impl Gridded {
+    /// Opens the files, does the work, and reports.
+    pub fn run(
+        &self,
+        work: impl FnOnce(tidemill::dataset::Dataset, &Path) -> Result<()>,
+    ) -> std::process::ExitCode {
+        self.flags.run(|runtime| {
+            let began = Instant::now();
+            check_apart(&self.path, &self.out)?;
+            let dataset = tidemill::dataset::Dataset::open(&self.path)?;
+            dataset.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+            work(dataset, &self.out).map(|()| report(runtime, began))
+        })
     }
 }

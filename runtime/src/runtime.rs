@@ -74,6 +74,22 @@ impl Runtime {
         Ok(default.clone().expect("just built"))
     }
 
+    /// The [current](Self::current) runtime, or else a new one that is not made the default. It is for small jobs
+    /// that a library runs by itself, such as reading a file's labels.
+    ///
+    /// # Errors
+    /// If it has to be built and cannot be.
+    pub fn current_or_new() -> Result<Self> {
+        let exists = SCOPED.with_borrow(Option::is_some)
+            || Seat::current().is_some()
+            || DEFAULT.lock().is_some();
+        if exists {
+            Self::current()
+        } else {
+            Self::builder().limit_scope(crate::LimitScope::Ledger).progress(false).build()
+        }
+    }
+
     /// Makes this the [current](Self::current) runtime of this thread while `work` runs.
     pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
         struct Restore(Option<Runtime>);

@@ -12,6 +12,10 @@ const UNWRITTEN: f64 = 9.969_209_968_386_869e36;
 /// takes the attributes that said how out of `attrs`. The labels of a dimension are never missing.
 pub(crate) fn decode(mut raw: Array, attrs: &mut Attrs, is_index: bool) -> Result<Array> {
     let stored = raw.dtype();
+    if stored == DType::I8 && attrs.get("dtype") == Some(&"bool".into()) {
+        attrs.remove("dtype");
+        return Ok(raw.astype(DType::Bool));
+    }
     let unsigned =
         attrs.remove("_Unsigned").map(|attr| attr.to_string().eq_ignore_ascii_case("true"));
     if let Some(unsigned) = unsigned.filter(|_| stored.is_integer()) {
@@ -79,6 +83,19 @@ fn one_number(name: &str, attr: &Attr) -> Result<Scalar> {
     match attr.scalars()[..] {
         [number] => Ok(number),
         _ => Err(Error::format(format_args!("its `{name}` is `{attr}`, which is not one number"))),
+    }
+}
+
+/// Whether a coordinate goes round in 360 degrees.
+pub(crate) fn is_longitude(name: &str, attrs: &Attrs) -> bool {
+    match attrs.get("units").and_then(Attr::text).map(str::to_lowercase) {
+        Some(units) => {
+            units.starts_with("degree")
+                && (units.ends_with("east")
+                    || units.ends_with("_e")
+                    || name.to_lowercase().starts_with("lon"))
+        }
+        None => ["lon", "longitude"].contains(&&*name.to_lowercase()),
     }
 }
 

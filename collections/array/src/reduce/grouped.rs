@@ -16,8 +16,8 @@ use super::stages::{Merge, send};
 use super::{Reduction, Statistic};
 use crate::layout::Wishes;
 use crate::lower::{self, Block, Blockwise, Body, Reach};
-use crate::region::{Dims, volume};
-use crate::{Array, Cuts};
+use crate::region::Dims;
+use crate::{Array, Axes, Cuts};
 
 const TASK_BYTES: usize = 32 << 20;
 const TASK_BYTES_MIN: usize = 256 << 10;
@@ -30,6 +30,8 @@ struct Cohorts {
     method: Method,
     /// For each position that is read, its group.
     groups: Vec<u32>,
+    /// For each axis, whether it is reduced whole. The first is not.
+    pooled: Vec<bool>,
     /// The groups of each cohort, and how many tasks share one.
     cohorts: Cuts,
     pieces: usize,
@@ -38,15 +40,26 @@ struct Cohorts {
 impl Body for Cohorts {
     fn run(&self, block: &mut Block<'_>) -> Result<()> {
         let (region, engine) = (block.region.clone(), self.method.engine());
-        let (cohort, width) =
-            (self.cohorts.range(block.index[0] / self.pieces), volume(&region[1..]));
+        let cohort = self.cohorts.range(block.index[0] / self.pieces);
+        let width: usize = region
+            .iter()
+            .zip(&self.pooled)
+            .skip(1)
+            .map(|(span, &pooled)| if pooled { 1 } else { span.len })
+            .product();
         let mut states = block.task.buffer("states", 8 * engine.words() * cohort.len() * width)?;
         engine.clear(states.typed_mut());
         block.each_tile(0, |spans, elements| {
             let (mut axes, mut first, mut stride) = (Dims::new(), 0, 1);
-            for (span, all) in spans.iter().zip(&region).skip(1).rev() {
-                axes.insert(0, TileAxis { len: span.len, state: stride, position: 0 });
-                (first, stride) = (first + (span.start - all.start) * stride, stride * all.len);
+            for ((span, all), &pooled) in spans.iter().zip(&region).zip(&self.pooled).skip(1).rev()
+            {
+                axes.insert(
+                    0,
+                    TileAxis { len: span.len, state: if pooled { 0 } else { stride }, position: 0 },
+                );
+                if !pooled {
+                    (first, stride) = (first + (span.start - all.start) * stride, stride * all.len);
+                }
             }
             let (row_bytes, mut rest) = (elements.len() / spans[0].len, &*elements);
             for run in self.groups[spans[0].start..spans[0].end()].chunk_by(|a, b| a == b) {
@@ -72,7 +85,13 @@ impl Body for Cohorts {
 }
 
 /// The groups lie along the first axis of `input`, and none is empty.
-fn lower(plan: &mut Plan, input: &Array, groups: &[Vec<usize>], method: Method) -> Result<Array> {
+fn lower(
+    plan: &mut Plan,
+    input: &Array,
+    groups: &[Vec<usize>],
+    pooled: &[bool],
+    method: Method,
+) -> Result<Array> {
     let (fused, size, state) =
         (lower::lower(plan, input)?, input.dtype().size(), 8 * (method.engine().words() + 1));
     let (share, threads) = if input.0.layout.explicit().is_some() {
@@ -80,19 +99,28 @@ fn lower(plan: &mut Plan, input: &Array, groups: &[Vec<usize>], method: Method) 
     } else {
         (plan.share() as usize, plan.threads())
     };
-    let layout = fused.layout.loose().fixing([Some(Cuts::whole(1))]);
+    let layout = fused.layout.loose().fixing((0..input.ndim()).map(|axis| {
+        (axis == 0 || pooled[axis])
+            .then(|| Cuts::whole(if axis == 0 { 1 } else { input.shape()[axis] }))
+    }));
     let mut grid =
         layout.grid(&input.shape_with(0, 1), &Wishes::of(ROW_ELEMENTS.min(share / 8 / state)));
     let (width, members) = (grid.most_elements(), groups.iter().map(Vec::len).sum::<usize>());
+    let results: usize = grid
+        .largest()
+        .iter()
+        .zip(pooled)
+        .map(|(&len, &pooled)| if pooled { 1 } else { len })
+        .product();
     let task_bytes = (input.nbytes() as usize / (4 * threads)).clamp(TASK_BYTES_MIN, TASK_BYTES);
     let mingled =
         (fused.expr.cost.decodes || fused.expr.cost.stored) && !groups.iter().flatten().is_sorted();
     let most =
         if mingled { groups.len() } else { task_bytes * groups.len() / (members * width * size) };
-    let cohorts = Cuts::within(groups.len(), most.min(share / 8 / (width * state)));
+    let cohorts = Cuts::within(groups.len(), most.min(share / 8 / (results * state)));
     let cohort_bytes = members / cohorts.count() * width * size;
     let pieces = cohort_bytes
-        .div_ceil(task_bytes.max(16 * cohorts.longest() * width * state))
+        .div_ceil(task_bytes.max(16 * cohorts.longest() * results * state))
         .next_power_of_two();
 
     let (mut order, mut lens) = (Vec::with_capacity(members), Vec::new());
@@ -111,10 +139,11 @@ fn lower(plan: &mut Plan, input: &Array, groups: &[Vec<usize>], method: Method) 
     }
     let ordered = input.take_in_runs(order.iter().map(|&(at, _)| at)).astype(method.wide());
     let (ordered, states) =
-        (lower::supplied(plan, &ordered, &grid, &[], 1)?, cohorts.longest() * width * state);
+        (lower::supplied(plan, &ordered, &grid, &[], 1)?, cohorts.longest() * results * state);
     let body = Cohorts {
         method,
         groups: order.iter().map(|&(_, group)| group).collect(),
+        pooled: pooled.into(),
         cohorts: cohorts.clone(),
         pieces,
     };
@@ -148,6 +177,13 @@ fn lower(plan: &mut Plan, input: &Array, groups: &[Vec<usize>], method: Method) 
         stage = plan.add(merge.memory(Buffer::footprint(states)).input_bytes(states as u64))?;
     }
     grid.0[0] = cohorts;
+    let grid = crate::Grid(
+        grid.0
+            .into_iter()
+            .zip(pooled)
+            .map(|(cuts, &pooled)| if pooled { Cuts::whole(1) } else { cuts })
+            .collect(),
+    );
     Ok(Array::sent(stage, grid, method.output()))
 }
 
@@ -172,11 +208,34 @@ impl Array {
         axis: isize,
         groups: &[Vec<usize>],
     ) -> Result<Self> {
-        let (reduction, along): (Reduction, _) = (reduction.into(), self.axis(axis)?);
+        self.reduce_groups_over(reduction, axis, groups, [0usize; 0])
+    }
+
+    /// Like [`reduce_groups`](Self::reduce_groups), where each group takes in some other axes whole. The result does not
+    /// have those.
+    ///
+    /// # Errors
+    /// As for that.
+    pub fn reduce_groups_over(
+        &self,
+        reduction: impl Into<Reduction>,
+        axis: isize,
+        groups: &[Vec<usize>],
+        others: impl Into<Axes>,
+    ) -> Result<Self> {
+        let (reduction, along, others): (Reduction, _, Axes) =
+            (reduction.into(), self.axis(axis)?, others.into());
+        let mut pooled = others.clone().mask(self)?;
+        if pooled.remove(along) {
+            return Err(Error::invalid(format_args!("axis {along} is given twice")));
+        }
+        pooled.insert(0, false);
         self.require_real(&reduction.to_string())?;
         self.check_groups(along, groups)?;
         let count = |truth: Result<Self>| {
-            truth?.reduce_groups(Statistic::Sum, axis, groups).and_then(|sums| sums.fmax(0))
+            truth?
+                .reduce_groups_over(Statistic::Sum, axis, groups, others.clone())
+                .and_then(|sums| sums.fmax(0))
         };
         let input = match reduction.statistic {
             Statistic::ArgMin | Statistic::ArgMax => {
@@ -191,21 +250,26 @@ impl Array {
             _ => self.clone(),
         };
         let method = Method { reduction, input: input.dtype(), folded: None };
+        let (input, gone): (_, Vec<usize>) =
+            (input.moved(along, 0), (0..self.ndim()).filter(|&axis| pooled[axis]).collect());
+        let is_empty = |group: &Vec<usize>| {
+            group.is_empty() || gone.iter().any(|&axis| input.shape()[axis] == 0)
+        };
         let filled: Arc<[Vec<usize>]> =
-            groups.iter().filter(|group| !group.is_empty()).cloned().collect();
-        let (count, input) = (filled.len(), input.moved(along, 0));
-        let shape = input.shape_with(0, count);
+            groups.iter().filter(|group| !is_empty(group)).cloned().collect();
+        let (count, mut shape) = (filled.len(), input.shape_with(0, filled.len()));
+        gone.iter().for_each(|&axis| shape[axis] = 1);
         let mut reduced = if shape.contains(&0) {
             Self::zeros(shape, method.output())?
         } else {
-            Self::staged(&shape, method.output(), &[], vec![input], move |plan, inputs| {
-                lower(plan, &inputs[0], &filled, method)
+            Self::staged(&shape, method.output(), &[], vec![input.clone()], move |plan, inputs| {
+                lower(plan, &inputs[0], &filled, &pooled, method)
             })?
         };
         if count < groups.len() {
             let places = groups.iter().scan(0, |next, group| {
-                *next += usize::from(!group.is_empty());
-                Some((!group.is_empty()).then(|| *next - 1))
+                *next += usize::from(!is_empty(group));
+                Some((!is_empty(group)).then(|| *next - 1))
             });
             reduced = reduced.take_or(
                 places,
@@ -213,6 +277,6 @@ impl Array {
                 if reduction.statistic == Statistic::Count { 0.0 } else { f64::NAN },
             )?;
         }
-        Ok(reduced.moved(0, along))
+        reduced.moved(0, along).squeeze(others)
     }
 }

@@ -19,13 +19,15 @@ use tidemill_array::{Array, DType, Flat, Placement};
 use tidemill_runtime::{Error, InputFile, Result};
 pub(crate) use write::save;
 
-use crate::variable::Variable;
-use crate::{Attr, Attrs, Dataset};
+use crate::variable::{Variable, unknown};
+use crate::{Attr, Attrs, Dataset, Labels};
+
+const TEXT_ELEMENTS_MAX: usize = 1 << 22;
 
 const HDF5_MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 
-/// The root group of a file, as it is stored.
-pub(crate) fn open(path: &Path) -> Result<Dataset> {
+/// A group of a file, as it is stored.
+pub(crate) fn open(path: &Path, group: &str) -> Result<Dataset> {
     let (input, file) = InputFile::new(path)?;
     let hdf5_base = recognise(&input, &file)?;
     let ranges = Arc::new(Ranges::new(input, file, hdf5_base.unwrap_or(0)));
@@ -37,15 +39,33 @@ pub(crate) fn open(path: &Path) -> Result<Dataset> {
     }
     let options = NcOpenOptions { chunk_cache_bytes: 0, ..NcOpenOptions::default() };
     let parsed = whole.parse(|| NcFile::from_storage_with_options(whole.clone(), options))?;
-    let (variables, attrs) = whole
-        .parse(|| parsed.variables().and_then(|all| Ok((all, parsed.global_attributes()?))))?;
+    let mut found = whole.parse(|| parsed.root_group())?;
+    for name in group.split_terminator('/') {
+        let missing = || {
+            unknown("group", name, found.groups.iter().map(|group| &*group.name))
+                .context(path.display())
+        };
+        found = found.groups.iter().find(|group| group.name == name).ok_or_else(missing)?;
+    }
+    let (variables, attrs, groups) = (
+        &found.variables[..],
+        &found.attributes,
+        found.groups.iter().map(|group| group.name.clone()).collect(),
+    );
     let record_bytes =
         if hdf5.is_some() { 0 } else { whole.parse(|| compute_record_stride(variables))? };
 
-    let mut dataset = Dataset { attrs: convert(attrs), ..Dataset::default() };
+    let mut dataset = Dataset { attrs: convert(attrs), groups, ..Dataset::default() };
     for stored in variables {
         let name = stored.name.strip_prefix("_nc4_non_coord_").unwrap_or(&stored.name).to_owned();
         let dims = stored.dimensions.iter().map(|dim| dim.name.clone()).collect();
+        if matches!(stored.dtype, NcType::Char | NcType::String) {
+            match text(&whole, &parsed, &format!("{group}/{}", stored.name), &name, stored) {
+                Ok(variable) => dataset.variables.push(variable),
+                Err(why) => dataset.unreadable.push((name, why)),
+            }
+            continue;
+        }
         let array = match (dtype(&stored.dtype), &hdf5) {
             (Err(why), _) => Err(why),
             (Ok(dtype), Some(hdf5)) => hdf5::array(hdf5, &ranges, stored, dtype),
@@ -54,7 +74,7 @@ pub(crate) fn open(path: &Path) -> Result<Dataset> {
         };
         match array.and_then(|array| Variable::new(name.clone(), dims, array)) {
             Ok(variable) => {
-                dataset.variables.push(Variable { attrs: convert(&stored.attributes), ..variable })
+                dataset.variables.push(variable.with_attrs(convert(&stored.attributes)))
             }
             Err(why) => dataset.unreadable.push((name, why)),
         }
@@ -92,6 +112,53 @@ fn recognise(input: &InputFile, file: &std::fs::File) -> Result<Option<u64>> {
     Err(Error::format(format_args!("{} is not a NetCDF file: {what}", input.path().display())))
 }
 
+/// A variable of strings, or of characters whose last dimension runs along each string.
+fn text(
+    file: &Ranges,
+    parsed: &NcFile,
+    path: &str,
+    name: &str,
+    stored: &NcVariable,
+) -> Result<Variable> {
+    let (mut shape, path) = (shape(stored), path.trim_start_matches('/'));
+    if shape
+        .iter()
+        .try_fold(1usize, |count, &len| count.checked_mul(len.max(1)))
+        .is_none_or(|count| count > TEXT_ELEMENTS_MAX)
+    {
+        return Err(Error::format(format_args!(
+            "it holds more than {TEXT_ELEMENTS_MAX} strings or characters"
+        )));
+    }
+    let strings = match (&stored.dtype, shape.contains(&0)) {
+        (NcType::String, true) => Vec::new(),
+        (NcType::String, false) => file.parse(|| parsed.read_variable_as_strings(path))?,
+        (_, is_empty) => {
+            let (len, count) = (shape.pop().unwrap_or(1), shape.iter().product());
+            let bytes = if is_empty {
+                Vec::new()
+            } else {
+                file.parse(|| parsed.read_variable_raw_bytes(path))?
+            };
+            let string = |at: usize| {
+                String::from_utf8_lossy(bytes.get(at * len..(at + 1) * len).unwrap_or_default())
+                    .trim_end_matches(['\0', ' '])
+                    .into()
+            };
+            (0..count).map(string).collect()
+        }
+    };
+    let mut attrs = convert(&stored.attributes);
+    attrs.retain(|key, _| !["_Encoding", "_FillValue"].contains(&key.as_str()));
+    Variable::of_labels(
+        name,
+        stored.dimensions.iter().take(shape.len()).map(|dim| dim.name.clone()).collect(),
+        &shape,
+        Labels::Text(strings),
+        attrs,
+    )
+}
+
 fn shape(variable: &NcVariable) -> Dims {
     variable.dimensions.iter().map(|dim| dim.size as usize).collect()
 }
@@ -127,7 +194,7 @@ fn dtype(stored: &NcType) -> Result<DType> {
         NcType::Float => DType::F32,
         NcType::Double => DType::F64,
         NcType::Enum { base, .. } => return dtype(base),
-        NcType::Char | NcType::String => return Err(Error::format("it holds text")),
+
         _ => return Err(Error::format("it has a user-defined type")),
     })
 }

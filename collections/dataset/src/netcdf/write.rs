@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use tidemill_array::copy::swap_bytes;
-use tidemill_array::{DType, Placement, Save};
+use tidemill_array::{Array, DType, Placement, Save, Values};
 use tidemill_runtime::{Error, Result};
 
 use crate::variable::Variable;
-use crate::{Attr, Attrs, Dataset};
+use crate::{Attr, Attrs, Dataset, Labels};
 
 /// The types by their codes, which count from 1. Code 2 is text, and those past 6 are CDF-5's.
 const TYPES: [Option<DType>; 11] = {
@@ -95,6 +95,7 @@ impl Header {
                     self.padded(text.len(), text.as_bytes());
                 }
                 Attr::Numbers(values) => {
+                    let values = narrowed(values);
                     self.dtype(name, values.dtype())?;
                     let mut bytes = values.bytes().into_owned();
                     if cfg!(target_endian = "little") {
@@ -120,7 +121,8 @@ impl Header {
             needs_wide: false,
         };
         header.count(0);
-        let sizes = dataset.sizes();
+        let all = Dataset { variables: variables.into(), ..Dataset::default() };
+        let sizes = all.sizes();
         header.list(0x0a, sizes.len());
         for &(dim, len) in &sizes {
             if len == 0 {
@@ -143,8 +145,12 @@ impl Header {
                         as u64);
             }
             header.attrs(&variable.attrs)?;
-            header.dtype(&variable.name, variable.data.dtype())?;
-            let bytes = variable.data.nbytes().next_multiple_of(4);
+            if variable.text.is_some() {
+                header.word(2)
+            } else {
+                header.dtype(&variable.name, variable.data().dtype())?
+            }
+            let bytes = variable.data().nbytes().next_multiple_of(4);
             header.count(bytes);
             header.bytes.extend(offset.to_be_bytes());
             offsets.push(offset);
@@ -154,36 +160,59 @@ impl Header {
     }
 }
 
-/// The variables with the attributes that say what is missing and what is a coordinate.
-fn encoded(dataset: &Dataset) -> Vec<Variable> {
-    let mut variables = dataset.variables.clone();
-    for variable in &mut variables {
-        let labels = |coord: &&Variable| {
-            !coord.is_index() && coord.dims.iter().all(|dim| variable.dims.contains(dim))
-        };
-        let auxiliary: Vec<&str> =
-            dataset.coords.iter().filter(labels).map(|coord| &*coord.name).collect();
-        variable.attrs.extend(
-            (!auxiliary.is_empty()).then(|| ("coordinates".into(), auxiliary.join(" ").into())),
-        );
-        let missing: Attr = match variable.data.dtype() {
-            DType::F32 => f32::NAN.into(),
-            DType::F64 => f64::NAN.into(),
-            _ => continue,
-        };
-        variable.attrs.entry("_FillValue".into()).or_insert(missing);
+/// Whole numbers in 32 bits if they fit, so that labels and attributes do not call for CDF-5.
+fn narrowed(values: &Values) -> Values {
+    let narrow = (values.dtype() == DType::I64)
+        .then(|| values.cast::<i32>())
+        .filter(|narrow| narrow.mapv(i64::from) == values.cast::<i64>());
+    narrow.map_or_else(|| values.clone(), Values::from)
+}
+
+/// A variable as a classic file holds it.
+fn classic(mut variable: Variable, is_coord: bool) -> Result<Variable> {
+    if let Some(Labels::Text(strings)) =
+        variable.text.as_ref().map(|_| variable.labels()).transpose()?
+    {
+        let len = strings.iter().map(String::len).max().unwrap_or(0).max(1);
+        let bytes: Vec<u8> = strings
+            .iter()
+            .flat_map(|text| text.bytes().chain(std::iter::repeat(0)).take(len))
+            .collect();
+        let letters =
+            Array::from_ndarray(bytes).reshape([variable.data().shape(), &[len]].concat())?;
+        variable.attrs.insert("_Encoding".into(), "utf-8".into());
+        return Ok(variable
+            .with_dims([variable.dims.clone(), vec![format!("string{len}")]].concat(), letters));
     }
-    dataset.coords.iter().cloned().chain(variables).collect()
+    if is_coord && variable.data().dtype() == DType::I64 && variable.dims.len() <= 1 {
+        Variable::load([&variable])?;
+    }
+    if let Some(known) = variable.known().filter(|_| is_coord) {
+        variable = variable.with_values(narrowed(known));
+    }
+    let (key, attr): (_, Attr) = match variable.data().dtype() {
+        DType::F32 if !is_coord => ("_FillValue", f32::NAN.into()),
+        DType::F64 if !is_coord => ("_FillValue", f64::NAN.into()),
+        DType::Bool => ("dtype", "bool".into()),
+        _ => return Ok(variable),
+    };
+    variable.attrs.entry(key.into()).or_insert(attr);
+    Ok(variable)
 }
 
 pub(crate) fn save(dataset: &Dataset, path: &Path) -> Result<Save> {
-    let variables = encoded(dataset);
+    let variables = dataset
+        .encoded()?
+        .into_iter()
+        .enumerate()
+        .map(|(at, variable)| classic(variable, at < dataset.coords.len()))
+        .collect::<Result<Vec<_>>>()?;
     let (draft, _) = Header::of(dataset, &variables, true, 0)?;
     let start = (draft.bytes.len() as u64).next_multiple_of(DATA_ALIGNMENT);
     let (header, offsets) = Header::of(dataset, &variables, draft.needs_wide, start)?;
 
     let (mut fixed, mut parts) = (vec![(0, header.bytes)], Vec::new());
-    for (Variable { data, .. }, offset) in variables.into_iter().zip(offsets) {
+    for (data, offset) in variables.iter().map(|variable| variable.data().clone()).zip(offsets) {
         let padding = data.nbytes().next_multiple_of(4) - data.nbytes();
         fixed.push((offset + data.nbytes(), vec![0; padding as usize]));
         parts.push((data, Placement { offset, record_bytes: None, big_endian: true }));

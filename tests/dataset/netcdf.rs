@@ -25,10 +25,14 @@ fn real_files_have_their_shapes_missing_values_and_time_means() {
         runtime.compute(lazy.data()).unwrap().cast::<f64>().first().copied().unwrap()
     };
     let mut time_means = 0;
-    for (file, facts) in
-        expected.as_object().unwrap().iter().filter(|(file, _)| file.ends_with(".nc"))
-    {
+    for (file, facts) in expected.as_object().unwrap() {
         let dataset = Dataset::open(data.join(file)).unwrap();
+        assert_eq!(dataset.unreadable().count(), 0, "{dataset}");
+        if let Some(name) = facts["time"]["name"].as_str() {
+            let times = dataset.labels(name).unwrap().times().unwrap();
+            assert_eq!(facts["time"]["first"], times[0].to_string(), "{file}");
+            assert_eq!(facts["time"]["last"], times[times.len() - 1].to_string(), "{file}");
+        }
         for (name, known) in facts["variables"].as_object().unwrap() {
             let (variable, what) = (dataset.var(name).unwrap(), format!("{file} {name}"));
             assert_eq!(
@@ -133,7 +137,7 @@ fn a_bad_file_or_name_is_an_error_that_names_the_cause() {
         missing.downcast_ref::<std::io::Error>().unwrap().kind(),
         std::io::ErrorKind::NotFound
     );
-    assert_mentions(&Dataset::open(dir.path()).unwrap_err(), &["is not a file"]);
+    assert_mentions(&Dataset::open(dir.path()).unwrap_err(), &["is not a Zarr store"]);
 
     let whole = std::fs::read(&good).unwrap();
     let contents: [(&[u8], _); 6] = [
