@@ -29,13 +29,13 @@ def expected(everything: xr.Dataset) -> dict[str, Any]:
         "deviation": x.std(["time", "lon"], ddof=1),
         "sum": x.sum("lon", min_count=3),
         "argmax": w.argmax("time"),
-        "quantiles": x.quantile([0.1, 0.75], "time").assign_coords(height=2.0),
+        "quantiles": x.quantile([0.1, 0.75], "time"),
         "weighted": x.weighted(np.cos(np.radians(x.lat))).mean(["lat", "lon"]),
         "monthly": months.mean(),
         "pooled": months.var(["time", "lon"]),
         "pooled_median": x.groupby("time.year").median(...),
         "seasons": x.groupby("time.season").max().sel(season=["DJF", "MAM", "JJA", "SON"]),
-        "hours": w.groupby("time.hour").quantile(0.3).drop_vars("quantile").assign_coords(height=2.0),
+        "hours": w.groupby("time.hour").quantile(0.3).drop_vars("quantile"),
         "anomaly": (days - days.mean()).drop_vars("dayofyear"),
         "above": (months > months.median()).drop_vars("month"),
         "bins": bins,
@@ -51,8 +51,8 @@ def expected(everything: xr.Dataset) -> dict[str, Any]:
         "shift": x.shift(time=-2, lat=1),
         "interp": w.interp(time=[date(1999, 1, 1), date(2001, 2, 3, 1, 30)]),
         "regrid": x.interp(lat=[51.0, 55.5, 70.0]),
-        "slope": fit.sel(degree=1, drop=True).assign_coords(height=2.0),
-        "intercept": fit.sel(degree=0, drop=True).assign_coords(height=2.0),
+        "slope": fit.sel(degree=1, drop=True),
+        "intercept": fit.sel(degree=0, drop=True),
         "stacked": xr.concat([x.sel(lat=50), x.sel(lat=56)], "lat"),
         "function": (x * w).sum("time", skipna=False),
         "whole": everything,
@@ -76,7 +76,10 @@ for folder in Path("out").iterdir():
         got = load(folder / f"{name}{folder.suffix}")
         try:
             if isinstance(right, xr.DataArray):
-                xr.testing.assert_allclose(got.x, right, rtol=1e-9, atol=1e-9, check_dim_order=False)
+                # xarray drops or repeats a single coordinate, depending on the operation.
+                assert got.height == 2
+                ours, right = got.x.drop_vars("height"), right.drop_vars("height", errors="ignore")
+                xr.testing.assert_allclose(ours, right, rtol=1e-9, atol=1e-9, check_dim_order=False)
             elif name == "whole":
                 xr.testing.assert_identical(got, right)
             else:
