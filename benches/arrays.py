@@ -27,13 +27,17 @@ def laplacian(x: Any) -> Any:
 
 
 def stencil(x: Any) -> Any:
-    return x.map_overlap(laplacian, depth=1, boundary="nearest", trim=False, chunks=x.chunks, meta=x._meta).max()
+    return x.map_overlap(
+        laplacian, depth=1, boundary="nearest", trim=False, chunks=x.chunks, meta=x._meta
+    ).max()
 
 
 def rechunk(x: Any) -> Any:
     side = len(x)
     columns = x.rechunk((side, math.ceil(side / (256 if side > 1000 else 4))))
-    return columns.map_blocks(lambda block: block[-1:] - block[:1], chunks=(1, columns.chunks[1]), meta=x._meta).max()
+    return columns.map_blocks(
+        lambda block: block[-1:] - block[:1], chunks=(1, columns.chunks[1]), meta=x._meta
+    ).max()
 
 
 CASES: dict[str, Callable[[Any], Any]] = {
@@ -69,7 +73,9 @@ def time_tidemill(program: str, path: Path, limit: str, cases: list[str]) -> tup
     command = ["/usr/bin/time", "--format=%M", program, str(path), limit, *cases]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     rows = [line.split() for line in done.stdout.splitlines()]
-    return {name: (float(seconds), float(value)) for name, seconds, value in rows}, int(done.stderr) // 1024
+    return {name: (float(seconds), float(value)) for name, seconds, value in rows}, int(
+        done.stderr
+    ) // 1024
 
 
 def main() -> None:
@@ -90,7 +96,10 @@ def main() -> None:
         for name, (theirs, value) in time_dask(path, side, cases).items():
             (ours, got), (limited, again) = ample[name], tight[name]
             assert math.isclose(got, value) and math.isclose(again, value), name
-            print(f"| {size} | {name} | {theirs:.3g} s | {ours:.3g} s | {theirs / ours:.1f} | {limited:.3g} s | {limited / ours:.1f} |", flush=True)
+            print(
+                f"| {size} | {name} | {theirs:.3g} s | {ours:.3g} s | {theirs / ours:.1f} | {limited:.3g} s | {limited / ours:.1f} |",
+                flush=True,
+            )
         print(f"{size}: the peak under the limit was {peak} MiB", file=sys.stderr)
 
 

@@ -138,3 +138,28 @@ fn several_long_lanes_with_ties_and_nan() {
         }
     }
 }
+
+#[test]
+fn a_quantile_over_time_needs_no_rechunk() {
+    let (runtime, dir) = (limited("32MiB").build().unwrap(), tempfile::tempdir().unwrap());
+    for (dtype, distinct, share) in
+        [(DType::F32, 1 << 20, 0.95), (DType::F64, 5, 0.5), (DType::I16, 3000, 1.0)]
+    {
+        let x = Random::new(1).integers(0..distinct, [40_000, 7, 30]).unwrap().astype(dtype);
+        let gaps = Array::linspace(0.0, distinct as f64, 30).unwrap();
+        let x =
+            if dtype.is_float() { x.less(gaps).unwrap().r#where(f64::NAN, &x).unwrap() } else { x };
+        let (path, options) = (
+            dir.path().join(dtype.to_string()),
+            Options { chunks: [900, 4, 11].into(), ..Options::default() },
+        );
+        runtime.compute(x.to_zarr_with(&path, options).unwrap()).unwrap();
+        let right = x.quantiles(&[share; 7], 0, true).unwrap().slice(s![0]).unwrap();
+        let (got, right) = (
+            runtime.compute(Array::from_zarr(path).unwrap().nanquantile(share, 0).unwrap()),
+            roomy().compute(right),
+        );
+        assert_eq!(got.unwrap().bytes(), right.unwrap().bytes());
+    }
+    assert_eq!(runtime.stats().spill.written_bytes, 0);
+}

@@ -14,8 +14,15 @@ def load(path: Path | str) -> xr.Dataset:
 def expected(everything: xr.Dataset) -> dict[str, Any]:
     x, w = everything.t2m, everything.wind
     months, days = x.groupby("time.month"), x.groupby("time.dayofyear")
-    date, year = type(x.time.values[0]), {"360_day": 360, "noleap": 365}.get(x.time.dt.calendar, 365.25)
-    fit = x.assign_coords(time=np.arange(len(x.time)) / 4 / year).polyfit("time", 1).polyfit_coefficients
+    date, year = (
+        type(x.time.values[0]),
+        {"360_day": 360, "noleap": 365}.get(x.time.dt.calendar, 365.25),
+    )
+    fit = (
+        x.assign_coords(time=np.arange(len(x.time)) / 4 / year)
+        .polyfit("time", 1)
+        .polyfit_coefficients
+    )
     bins = x.groupby_bins("lat", [40, 50, 54, 60]).mean().assign_coords(lat_bins=[45.0, 52, 57])
     return {
         "years": x.sel(time=slice("2001", "2002")),
@@ -67,7 +74,9 @@ def heatwave_days(t2m: xr.DataArray) -> xr.DataArray:
     in_run = np.zeros(excess.shape)
     for day in range(len(excess) - 2):
         in_run[day : day + 3, (excess.values[day : day + 3] > 0).all(0)] = 1
-    return daily.copy(data=in_run).where(excess.notnull().values).resample(time="YS").sum(skipna=False)
+    return (
+        daily.copy(data=in_run).where(excess.notnull().values).resample(time="YS").sum(skipna=False)
+    )
 
 
 for folder in Path("out").iterdir():

@@ -18,18 +18,28 @@ def made_up(calendar: str) -> xr.Dataset:
         "wind": (("station", "time"), random.normal(size=(3, len(time)))),
         "region": (("lat", "lon"), region),
     }
-    coords = {"time": time, "lat": [56.0, 54, 52, 50], "lon": np.arange(5, dtype="f4"), "station": ["Oslo", "Bern", "Köln"], "height": 2.0}
+    coords = {
+        "time": time,
+        "lat": [56.0, 54, 52, 50],
+        "lon": np.arange(5, dtype="f4"),
+        "station": ["Oslo", "Bern", "Köln"],
+        "height": 2.0,
+    }
     return xr.Dataset(variables, coords, {"title": "made up"})
 
 
-made_up("standard").to_netcdf("standard.nc", encoding={"t2m": {"zlib": True, "chunksizes": (500, 2, 5)}})
+made_up("standard").to_netcdf(
+    "standard.nc", encoding={"t2m": {"zlib": True, "chunksizes": (500, 2, 5)}}
+)
 made_up("360_day").to_netcdf("360_day.nc", format="NETCDF3_64BIT")
 for name, version in (("noleap", 3), ("julian", 2)):
     dataset = made_up(name)
     dataset.to_zarr(f"{name}.zarr", zarr_format=version, encoding={"t2m": {"_FillValue": -9.0}})
     shards = {"shards": (600, 4, 6)} if version == 3 else {}
     encoding = {"t2m": {"chunks": (300, 4, 3), **shards}}
-    dataset.isel(time=slice(1001)).to_zarr(f"start-{name}.zarr", zarr_format=version, encoding=encoding)
+    dataset.isel(time=slice(1001)).to_zarr(
+        f"start-{name}.zarr", zarr_format=version, encoding=encoding
+    )
 
 days = xr.date_range("2000-01-01", "2015-12-31 12:00", freq="12h")
 heat = xr.DataArray(random.normal(size=(len(days), 3)), {"time": days}, ("time", "cell"))

@@ -9,7 +9,14 @@ from typing import Any
 import numcodecs
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
+from zarr.codecs import (
+    BloscCodec,
+    BytesCodec,
+    Crc32cCodec,
+    GzipCodec,
+    ShardingCodec,
+    TransposeCodec,
+)
 
 
 def write_layouts() -> None:
@@ -18,8 +25,17 @@ def write_layouts() -> None:
     layouts: list[dict[str, Any]] = [
         {"filters": [turn]},
         {"shards": (8, 6, 8)},
-        {"serializer": ShardingCodec(chunk_shape=(2, 1, 4), codecs=inner, index_location="start"), "compressors": None},
-        {"filters": [turn], "serializer": ShardingCodec(chunk_shape=(2, 1, 1), codecs=inner), "compressors": None},
+        {
+            "serializer": ShardingCodec(
+                chunk_shape=(2, 1, 4), codecs=inner, index_location="start"
+            ),
+            "compressors": None,
+        },
+        {
+            "filters": [turn],
+            "serializer": ShardingCodec(chunk_shape=(2, 1, 1), codecs=inner),
+            "compressors": None,
+        },
         {"compressors": [BloscCodec(cname="zlib", shuffle="bitshuffle"), Crc32cCodec()]},
         {"compressors": [Crc32cCodec(), GzipCodec()]},
         {"chunk_key_encoding": {"name": "v2", "separator": "."}},

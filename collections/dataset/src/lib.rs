@@ -1,6 +1,6 @@
 //! Tidemill's labelled datasets: names, coordinates and CF decoding over lazy arrays.
 //!
-//! A [`Dataset`] is what a NetCDF file holds. One of its variables is a [`DataArray`], which is
+//! A [`Dataset`] is what NetCDF files or Zarr stores hold. One of its variables is a [`DataArray`], which is
 //! worked on by the names of its dimensions, and computes to a [`Field`]. All the arithmetic is
 //! `tidemill-array`'s.
 //!

@@ -86,9 +86,9 @@ fn operation(name: &str) -> Result<Operation, &'static str> {
         "count" => Statistic::Count,
         "median" => return Ok(Operation::Quantile(0.5)),
         _ => {
-            return percentile
-                .map(|number| Operation::Quantile(number / 100.0))
-                .ok_or("it is none of mean, sum, min, max, std, var, count, median and p0 to p100");
+            return percentile.map(|number| Operation::Quantile(number / 100.0)).ok_or(
+                "it is none of mean, sum, min, max, std, var, count, median and p0 to p100",
+            );
         }
     }))
 }

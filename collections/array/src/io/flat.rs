@@ -1,5 +1,8 @@
 //! An array that lies uncompressed in a file, as in `.npy`, classic NetCDF and contiguous HDF5.
 
+use std::fs::File;
+use std::io::IoSliceMut;
+
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
 use tidemill_runtime::{Error, InputFile, Result, Task};
@@ -12,6 +15,9 @@ use crate::{Array, DType, Reader, Source, reader};
 const GAP_BYTES_MAX: usize = 4 << 10;
 /// The most that is read at once when there are gaps to leave out.
 const WINDOW_BYTES: usize = 128 << 10;
+
+/// Rows this long go straight to their places, and only the gaps between them to the window.
+const SCATTERED_BYTES_MIN: usize = 2 << 10;
 
 /// Where an array's elements are in a file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +93,37 @@ impl Flat {
         Array::from_source(self, &shape, dtype, None)
     }
 
+    /// Fills `out` with rows of `row_bytes`, which start `stride` apart from `offset` on.
+    fn read_rows(
+        &self,
+        file: &File,
+        out: &mut [u8],
+        row_bytes: usize,
+        offset: usize,
+        stride: usize,
+        window: &mut [u8],
+    ) -> Result<()> {
+        let (gap, count) = (stride - row_bytes, (window.len() / stride).max(1));
+        for (batch, offset) in
+            out.chunks_mut(count * row_bytes).zip((offset..).step_by(count * stride))
+        {
+            let pairs = batch.chunks_mut(row_bytes).zip(window.chunks_mut(gap.max(1)));
+            let mut parts: Vec<_> = pairs
+                .flat_map(|(row, skipped)| {
+                    [IoSliceMut::new(row), IoSliceMut::new(&mut skipped[..gap])]
+                })
+                .collect();
+            parts.pop();
+            let wanted: usize = parts.iter().map(|part| part.len()).sum();
+            if rustix::io::preadv(file, &mut parts, offset as u64) != Ok(wanted) {
+                // A read that stops short is finished, or explained, row by row.
+                let mut rows = batch.chunks_mut(row_bytes).zip((offset..).step_by(stride));
+                rows.try_for_each(|(row, offset)| self.file.read_at(file, row, offset as u64))?;
+            }
+        }
+        Ok(())
+    }
+
     fn window_bytes(&self) -> usize {
         let end = self.placement.end(&self.shape, self.dtype).unwrap_or(u64::MAX);
         (WINDOW_BYTES as u64).min(end.saturating_sub(self.placement.offset)) as usize
@@ -154,6 +191,23 @@ impl Source for Flat {
                 each_offset(outer, from.offset, 0, |from, to| {
                     if result.is_ok() {
                         result = self.file.read_at(&file, &mut out[to..to + bytes], from as u64);
+                    }
+                });
+            } else if let ([outer @ .., rows, row], 2) = (&axes[..], taken)
+                && is_run(&row)
+                && row.len * size >= SCATTERED_BYTES_MIN
+            {
+                each_offset(outer, from.offset, 0, |from, to| {
+                    let out = &mut out[to..to + rows.len * row.len * size];
+                    if result.is_ok() {
+                        result = self.read_rows(
+                            &file,
+                            out,
+                            row.len * size,
+                            from,
+                            rows.from as usize,
+                            &mut window,
+                        );
                     }
                 });
             } else {

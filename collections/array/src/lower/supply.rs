@@ -85,6 +85,17 @@ fn leaf_cost(plan: &Plan, leaf: &Expr, region: &[Span]) -> f64 {
     }
 }
 
+/// The chunk of a source that decodes them, if `region` lies in just one.
+fn only_chunk(leaf: &Expr, region: &[Span]) -> Option<usize> {
+    let Form::Source(_, Some(grid)) = &leaf.form else { return None };
+    let only = |(cuts, span): (&Cuts, &Span)| {
+        Some(cuts.locate(span.start))
+            .filter(|(_, extent)| span.end() <= extent.end)
+            .map(|(chunk, _)| chunk)
+    };
+    grid.0.iter().zip(region).map(only).collect::<Option<Vec<_>>>().map(|index| grid.number(index))
+}
+
 /// How a stage reads: by which boxes, each how much longer along each axis, and how many times.
 #[derive(Clone, Copy)]
 struct Reading<'a> {
@@ -119,8 +130,18 @@ impl<'a> Reading<'a> {
             };
             let chunk = self.grid.number(self.grid.0.iter().enumerate().map(nonempty));
             sampled += volume(&self.grid.region(chunk));
+            let mut decoded = None;
             expr.trace(&self.region(chunk), |_| true, &mut |leaf, part| {
-                let cost = leaf_cost(plan, leaf, part);
+                // A reader keeps the chunk that it decoded last.
+                let held = std::mem::replace(
+                    &mut decoded,
+                    only_chunk(leaf, part).map(|chunk| (Arc::as_ptr(leaf), chunk)),
+                );
+                let cost = if held.is_some() && held == decoded {
+                    (volume(part) * leaf.dtype.size()) as f64
+                } else {
+                    leaf_cost(plan, leaf, part)
+                };
                 match costs.iter_mut().rev().take(16).find(|(known, _)| Arc::ptr_eq(known, leaf)) {
                     Some((_, sum)) => *sum += cost,
                     None => costs.push((leaf, cost)),

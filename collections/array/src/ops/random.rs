@@ -91,6 +91,11 @@ impl Random {
         Self { state: mix(seed) }
     }
 
+    /// The `n`th of a fixed row of random numbers.
+    pub(crate) fn nth(n: u64) -> u64 {
+        mix(GOLDEN.wrapping_mul(n + 1))
+    }
+
     fn stream(&mut self, shape: &[usize], integers: Option<(i64, u64)>) -> Result<Array> {
         self.state = self.state.wrapping_add(GOLDEN);
         let dtype = if integers.is_some() { DType::I64 } else { DType::F64 };

@@ -68,7 +68,7 @@ impl Quantiles {
         }
     }
 
-    fn of_lane<K: Key>(&self, lane: &mut [K], spare: &mut [K], out: &mut [f64]) {
+    pub fn of_lane<K: Key>(&self, lane: &mut [K], spare: &mut [K], out: &mut [f64]) {
         K::encode(lane, self.dtype.kind());
         let Some(count) = self.counted(vectorized!(count(lane, |key| key == K::MAX))) else {
             return out.fill(f64::NAN);
@@ -265,6 +265,11 @@ impl Array {
                 quantiles.len * quantiles.dtype.size(),
                 inputs[0].size() / quantiles.len < plan.threads(),
             );
+            if let [axis] = axes[..]
+                && let Some(found) = super::bracket::select(plan, &inputs[0], axis, &quantiles)?
+            {
+                return found.astype(dtype).reshaped(&shape);
+            }
             if bytes > lane_bytes_max(plan) || (few && bytes > SHARED_LANE_BYTES) {
                 return super::radix::select(plan, &inputs[0], &axes, &quantiles)?
                     .astype(dtype)

@@ -60,7 +60,14 @@ pub(crate) fn open(path: &Path, group: &str) -> Result<Dataset> {
         let name = stored.name.strip_prefix("_nc4_non_coord_").unwrap_or(&stored.name).to_owned();
         let dims = stored.dimensions.iter().map(|dim| dim.name.clone()).collect();
         if matches!(stored.dtype, NcType::Char | NcType::String) {
-            match text(&whole, &parsed, &format!("{group}/{}", stored.name), &name, stored, record_bytes) {
+            match text(
+                &whole,
+                &parsed,
+                &format!("{group}/{}", stored.name),
+                &name,
+                stored,
+                record_bytes,
+            ) {
                 Ok(variable) => dataset.variables.push(variable),
                 Err(why) => dataset.unreadable.push((name, why)),
             }
@@ -117,7 +124,10 @@ fn text(
     file: &Ranges,
     parsed: &NcFile,
     path: &str,
-    name: &str, stored: &NcVariable, record_bytes: u64) -> Result<Variable> {
+    name: &str,
+    stored: &NcVariable,
+    record_bytes: u64,
+) -> Result<Variable> {
     let (mut shape, path) = (shape(stored), path.trim_start_matches('/'));
     if shape
         .iter()
@@ -134,15 +144,20 @@ fn text(
         (_, is_empty) => {
             let (len, count) = (shape.pop().unwrap_or(1), shape.iter().product::<usize>());
             let mut bytes = vec![0; count * len];
-if parsed.as_classic().is_none() && !is_empty {
-    bytes = file.parse(|| parsed.read_variable_raw_bytes(path))?;
-} else if !is_empty {
-    let records = if stored.is_record_var { stored.dimensions[0].size as usize } else { 1 };
-    for (at, record) in (0..).zip(bytes.chunks_mut(count * len / records)) {
-        file.input.read_at(&file.file, record, stored.data_offset.saturating_add(record_bytes.saturating_mul(at)))?;
-    }
-}
-let string = |at: usize| {
+            if parsed.as_classic().is_none() && !is_empty {
+                bytes = file.parse(|| parsed.read_variable_raw_bytes(path))?;
+            } else if !is_empty {
+                let records =
+                    if stored.is_record_var { stored.dimensions[0].size as usize } else { 1 };
+                for (at, record) in (0..).zip(bytes.chunks_mut(count * len / records)) {
+                    file.input.read_at(
+                        &file.file,
+                        record,
+                        stored.data_offset.saturating_add(record_bytes.saturating_mul(at)),
+                    )?;
+                }
+            }
+            let string = |at: usize| {
                 String::from_utf8_lossy(bytes.get(at * len..(at + 1) * len).unwrap_or_default())
                     .trim_end_matches(['\0', ' '])
                     .into()

@@ -20,7 +20,8 @@ struct File<'a> {
 struct Series {
     files: Vec<usize>,
     ticks: Vec<i64>,
-    positions: Vec<usize>,
+    /// `None` if the files' times ascend as they come.
+    positions: Option<Vec<usize>>,
 }
 
 fn clash(a: &File<'_>, b: &File<'_>, why: impl std::fmt::Display) -> Error {
@@ -74,6 +75,11 @@ impl Series {
         keep: Option<Keep>,
     ) -> Result<Self> {
         files.sort_by_key(|&file| all[file].ticks().iter().min());
+        let ticks: Vec<i64> =
+            files.iter().map(|&file| all[file].ticks()).collect::<Vec<_>>().concat();
+        if ticks.is_sorted_by(|a, b| a < b) {
+            return Ok(Self { files, ticks, positions: None });
+        }
         let steps = files
             .iter()
             .flat_map(|&file| all[file].ticks().iter().map(move |&ticks| (ticks, file)));
@@ -100,7 +106,7 @@ impl Series {
             }
         });
         let (ticks, positions) = kept.collect::<Result<_>>()?;
-        Ok(Self { files, ticks, positions })
+        Ok(Self { files, ticks, positions: Some(positions) })
     }
 
     /// The file that gives one of its times.
@@ -109,7 +115,8 @@ impl Series {
             *end += all[file].ticks().len();
             Some((*end, file))
         });
-        ends.find(|&(end, _)| self.positions[at] < end).map_or(self.files[0], |(_, file)| file)
+        ends.find(|&(end, _)| self.positions.as_ref().map_or(at, |all| all[at]) < end)
+            .map_or(self.files[0], |(_, file)| file)
     }
 
     fn join(&self, all: &[File<'_>], name: &str, dim: &str) -> Result<Variable> {
@@ -126,8 +133,10 @@ impl Series {
                 error.context(format_args!("`{name}`")),
             )
         })?;
-        let is_whole = self.positions.iter().copied().eq(0..parts.iter().map(|(_, len)| len).sum());
-        if is_whole { Ok(joined) } else { joined.isel(dim, &self.positions.clone().into()) }
+        match &self.positions {
+            None => Ok(joined),
+            Some(positions) => joined.isel(dim, &positions.clone().into()),
+        }
     }
 }
 

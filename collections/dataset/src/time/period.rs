@@ -143,10 +143,11 @@ impl Frequency {
 
 /// The positions after which an ascending axis that is otherwise regular leaves steps out.
 pub(crate) fn gaps(ticks: &[i64]) -> Vec<usize> {
-    let steps: Vec<i64> = ticks.windows(2).map(|pair| pair[1].saturating_sub(pair[0])).collect();
-    if steps.is_empty() {
+    let steps = ticks.windows(2).map(|pair| pair[1].saturating_sub(pair[0]));
+    if steps.clone().min() == steps.clone().max() {
         return Vec::new();
     }
+    let steps: Vec<i64> = steps.collect();
     let usual = *steps.clone().select_nth_unstable((steps.len() - 1) / 2).1;
     // Months differ by a tenth.
     let regular =
