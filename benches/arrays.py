@@ -1,8 +1,9 @@
 """Times array operations beside dask.array: `python benches/arrays.py DIR`.
 
-It needs `dask[array]`, 4 GB in DIR and 16 GB of memory. Each side persists the same square matrix in chunks
-of its own choice, and each case is timed from building its graph to having its result. Dask gets the best of
-several chunkings. Tidemill runs with ample memory, and then under 256 MiB, where the matrix is on disk.
+It needs `dask[array]`, GNU time, 4 GB in DIR and 16 GB of memory. Each side persists the same
+square matrix, and each case is timed from building its graph to having its result. Dask gets the
+best of several chunkings. Tidemill runs with ample memory, and then under 256 MiB, where the matrix
+is on disk.
 """
 
 import json
@@ -96,10 +97,8 @@ def main() -> None:
         for name, (theirs, value) in time_dask(path, side, cases).items():
             (ours, got), (limited, again) = ample[name], tight[name]
             assert math.isclose(got, value) and math.isclose(again, value), name
-            print(
-                f"| {size} | {name} | {theirs:.3g} s | {ours:.3g} s | {theirs / ours:.1f} | {limited:.3g} s | {limited / ours:.1f} |",
-                flush=True,
-            )
+            speeds = f"{theirs:.3g} s | {ours:.3g} s | {theirs / ours:.1f}"
+            print(f"| {size} | {name} | {speeds} | {limited:.3g} s | {limited / ours:.1f} |")
         print(f"{size}: the peak under the limit was {peak} MiB", file=sys.stderr)
 
 

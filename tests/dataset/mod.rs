@@ -5,6 +5,7 @@ mod cases;
 mod command;
 mod files;
 mod netcdf;
+mod plots;
 mod xarray;
 
 use tidemill::prelude::*;
