@@ -9,6 +9,7 @@ use tidemill::array::ndarray::{ArrayView2, Zip, s as part};
 use tidemill::prelude::*;
 use tidemill::{Error, Result};
 
+#[allow(clippy::reversed_empty_ranges, reason = "-1 counts from the end")]
 fn laplacian(x: ArrayView2<f64>) -> tidemill::array::ndarray::Array2<f64> {
     Zip::from(x.slice(part![1..-1, 1..-1]))
         .and(x.slice(part![..-2, 1..-1]))

@@ -49,7 +49,8 @@ fn beyond(lane: &[f64], at: isize, boundary: Boundary) -> f64 {
 
 fn random_shape(random: &mut Rng, mut size: usize) -> Vec<usize> {
     let mut shape = vec![1; random.usize(1..5)];
-    for factor in 2..=size {
+    let most = size;
+    for factor in 2..=most {
         while size.is_multiple_of(factor) {
             size /= factor;
             let axis = random.usize(..shape.len());

@@ -61,7 +61,7 @@ fn list(
 fn attributes(f: &mut fmt::Formatter<'_>, attrs: &Attrs) -> fmt::Result {
     match attrs.len() {
         0 => {}
-        ..=ATTRS_MAX => write!(f, "\nAttributes:")?,
+        1..=ATTRS_MAX => write!(f, "\nAttributes:")?,
         count => write!(f, "\nAttributes: ({ATTRS_MAX} of {count})")?,
     }
     // What a converter from GRIB has added matters least.

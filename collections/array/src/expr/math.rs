@@ -193,7 +193,7 @@ mod tests {
         let near = |got: f64, right: f64, error: f64| {
             got.to_bits() == right.to_bits()
                 || (got.is_nan() && right.is_nan())
-                || (got - right).abs() < error * right.abs()
+                || ((got - right) / right).abs() < error
         };
         for at in 0..input.len() {
             assert!(near(doubles[at], F::slow(input[at]), ulps * f64::EPSILON), "{:e}", input[at]);

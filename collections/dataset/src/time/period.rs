@@ -15,8 +15,9 @@ fn parse(text: &str) -> Option<(DateTime, usize, i64)> {
         .trim_end_matches("GMT")
         .trim_end();
     let (date, clock) = text.split_once(['T', 't', ' ']).unwrap_or((text, ""));
+    let clock = clock.trim();
     let (clock, zone) = clock.split_at(
-        clock.find(['+', '-']).or(clock.trim().rfind(' ').map(|at| at + 1)).unwrap_or(clock.len()),
+        clock.find(['+', '-']).or(clock.rfind(' ').map(|at| at + 1)).unwrap_or(clock.len()),
     );
     let (clock, fraction) = clock.trim().split_once('.').unwrap_or((clock.trim(), ""));
     let number = |digits: &str| {
