@@ -95,6 +95,12 @@ impl DType {
         }
     }
 
+    /// The type of a result that is worked out in `f64` from elements of this type: only `f32` is narrowed again.
+    #[must_use]
+    pub const fn float_result(self) -> Self {
+        if matches!(self, Self::F32) { self } else { Self::F64 }
+    }
+
     fn holds(self, other: Self) -> bool {
         let (size, other_size) = (self.real().size(), other.real().size());
         match (self.kind(), other.kind()) {

@@ -128,7 +128,7 @@ impl Array {
         inverse: bool,
         real: bool,
     ) -> Result<Self> {
-        let float = if self.dtype().real() == DType::F32 { DType::F32 } else { DType::F64 };
+        let float = self.dtype().real().float_result();
         let (axis, last) = (self.axis(axis)?, self.ndim().saturating_sub(1));
         let transform = Transform { len: len.unwrap_or(self.shape()[axis]), inverse, real, float };
         if transform.len == 0 {

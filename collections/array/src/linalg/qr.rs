@@ -115,7 +115,7 @@ impl Array {
 
     /// The type of factors, which are worked out in `f64`.
     pub(super) fn factor_type(&self) -> DType {
-        if self.dtype() == DType::F32 { DType::F32 } else { DType::F64 }
+        self.dtype().float_result()
     }
 
     /// Q, whose columns are orthonormal, and R, which is square and upper triangular with no negative on its

@@ -44,7 +44,7 @@ impl Quantiles {
     }
 
     pub fn result(&self) -> DType {
-        if self.dtype == DType::F32 { DType::F32 } else { DType::F64 }
+        self.dtype.float_result()
     }
 
     /// How many of a lane's keys take part, given how many are the greatest key. `None` if it has no quantiles.

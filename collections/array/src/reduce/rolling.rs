@@ -225,10 +225,6 @@ impl Array {
             Layout::row_major(input.shape()).fixing(input.0.layout.fixed()),
         );
         let slid = Self::new(&shape, DType::F64, layout, Op::Staged(Box::new(lower)), vec![input]);
-        Ok(slid.moved(0, axis).astype(if self.dtype() == DType::F32 {
-            DType::F32
-        } else {
-            DType::F64
-        }))
+        Ok(slid.moved(0, axis).astype(self.dtype().float_result()))
     }
 }

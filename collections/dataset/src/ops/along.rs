@@ -3,7 +3,6 @@
 use tidemill_array::{Array, Boundary, DType, Reduction, Statistic};
 use tidemill_runtime::{Error, Result};
 
-use super::reduce::float_type;
 use crate::time::DAY;
 use crate::variable::Variable;
 use crate::{DataArray, Dataset, Label, Labels};
@@ -245,7 +244,7 @@ impl Dataset {
         let weights =
             Variable::new(String::new(), coord.dims.clone(), Array::from_ndarray(weights))?;
         self.along(dim, Some(index), |variable, axis| {
-            let data = variable.data().astype(float_type(variable.data().dtype()));
+            let data = variable.data().astype(variable.data().dtype().float_result());
             let (low, high) = (
                 data.take_or(lows.iter().copied(), axis, f64::NAN)?,
                 data.take_or(highs.iter().copied(), axis, f64::NAN)?,
@@ -317,8 +316,8 @@ impl DataArray {
         let intercept =
             ((y - &slope * t)? / n + &slope * ((places.first().unwrap_or(&0.0) - middle) / unit))?;
         let frame = self.count(&coord.dims[0])?;
-        let [slope, intercept] =
-            [slope, intercept].map(|data| frame.with_data(data.astype(float_type(self.dtype()))));
+        let [slope, intercept] = [slope, intercept]
+            .map(|data| frame.with_data(data.astype(self.dtype().float_result())));
         let (mut slope, mut intercept) = (slope?, intercept?);
         if let Some(units) = self.attrs().get("units") {
             let per = if labels.ticks().is_ok() {

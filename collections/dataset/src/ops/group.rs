@@ -162,8 +162,7 @@ impl Dataset {
                 .into_iter()
                 .for_each(|group| group.push(at));
         }
-        let centres =
-            Labels::Floats(edges.windows(2).map(|pair| pair[0].midpoint(pair[1])).collect(), 0.0);
+        let centres = super::reduce::bin_centres(edges);
         self.grouped(
             &key,
             groups,

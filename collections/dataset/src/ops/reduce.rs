@@ -199,15 +199,15 @@ impl Dataset {
             Ok(variable.summarised(
                 Statistic::Mean,
                 left,
-                mean.astype(float_type(variable.data().dtype())),
+                mean.astype(variable.data().dtype().float_result()),
             ))
         })
     }
 }
 
-/// The type of results that are worked out in `f64`.
-pub(super) fn float_type(dtype: DType) -> DType {
-    if dtype == DType::F32 { dtype } else { DType::F64 }
+/// The labels of the bins between `edges`.
+pub(super) fn bin_centres(edges: &[f64]) -> Labels {
+    Labels::Floats(edges.windows(2).map(|pair| pair[0].midpoint(pair[1])).collect(), 0.0)
 }
 
 impl DataArray {
@@ -223,8 +223,7 @@ impl DataArray {
             vec![self.name().into()],
             self.data().histogram(edges.iter().copied())?,
         )?;
-        let centres =
-            Labels::Floats(edges.windows(2).map(|pair| pair[0].midpoint(pair[1])).collect(), 0.0);
+        let centres = bin_centres(&edges);
         Ok(Self::among(counts, &[Variable::index(self.name(), centres, self.attrs().clone())])
             .with_attr("bin_edges", edges))
     }
