@@ -140,6 +140,18 @@ fn more_keys_and_a_larger_group_than_memory() {
 }
 
 #[test]
+fn a_function_that_is_known_not_to_fit_beside_the_program_does_not_start() {
+    within_limit(limited("128MiB"), |_| {
+        let call = |n: u8| delayed(|n: u8| std::hint::black_box(vec![n; 60 << 20])[7]).call((n,));
+        assert_eq!(call(1).compute().unwrap(), 1);
+        let held = std::hint::black_box(vec![1u8; 80 << 20]);
+        assert_mentions(&call(2).compute().unwrap_err(), &["but the limit leaves"]);
+        drop(held);
+        assert_eq!(call(3).compute().unwrap(), 3);
+    });
+}
+
+#[test]
 fn results_that_do_not_fit_together_are_refused_and_come_one_by_one() {
     within_limit(limited("192MiB"), |runtime| {
         let make = |n: u64| vec![n; 2_000_000];

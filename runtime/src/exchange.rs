@@ -5,6 +5,8 @@
 //! and [reads](each_part) its own bucket's part of every run. Runs stay in memory while they fit, and
 //! of a spilled one only the part that is read is mapped.
 
+use std::ops::Range;
+
 use tidemill_spill::{Buffer, ChunkRef, Content, Lease};
 
 use crate::{Result, Task};
@@ -53,7 +55,7 @@ impl Run {
     }
 }
 
-fn part_range(index: &[u8]) -> std::ops::Range<usize> {
+fn part_range(index: &[u8]) -> Range<usize> {
     let words = index.as_chunks::<WORD>().0;
     u64::from_le_bytes(words[0]) as usize..u64::from_le_bytes(words[1]) as usize
 }
@@ -62,8 +64,18 @@ fn part_range(index: &[u8]) -> std::ops::Range<usize> {
 ///
 /// # Errors
 /// As for [`Task::pin`].
-pub fn locate(task: &Task, run: &ChunkRef, bucket: usize) -> Result<std::ops::Range<usize>> {
-    Ok(part_range(task.pin_range(run, bucket * WORD..(bucket + 2) * WORD)?.bytes()))
+pub fn locate(task: &Task, run: &ChunkRef, bucket: usize) -> Result<Range<usize>> {
+    locate_all(task, run, bucket..bucket + 1)
+}
+
+/// Where the parts of some buckets are in a run, one after the other.
+///
+/// # Errors
+/// As for [`Task::pin`].
+pub fn locate_all(task: &Task, run: &ChunkRef, buckets: Range<usize>) -> Result<Range<usize>> {
+    let index = task.pin_range(run, buckets.start * WORD..(buckets.end + 1) * WORD)?;
+    let last = part_range(&index.bytes()[(buckets.len() - 1) * WORD..]);
+    Ok(part_range(index.bytes()).start..last.end)
 }
 
 /// Calls `visit` with a bucket's part of each of `runs` that has one, in order.

@@ -19,6 +19,12 @@ impl Plan {
         Self { graph: Graph::new(), capacity, limit, threads, notes: Vec::new() }
     }
 
+    /// An empty plan for the same runtime, which a [continuation](Graph::continuation) can make later.
+    pub fn successor(&self) -> impl Fn() -> Self + Send + Sync + use<> {
+        let Self { capacity, limit, threads, .. } = *self;
+        move || Self::new(capacity, limit, threads)
+    }
+
     /// The most memory that the job can lease just now.
     pub fn capacity(&self) -> u64 {
         self.capacity

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use tidemill_spill::{Account, Bytes, Lease, Need};
+use tidemill_spill::{Bytes, Lease, Need};
 
 use super::{Engine, Seat};
 
@@ -13,16 +13,24 @@ const WAIT_MAX: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Leases `bytes` outside any task, and spills to make room for them.
-    pub fn room_for_result(&self, account: &Account, bytes: u64) -> Result<Lease> {
+    pub fn room_for_result(&self, bytes: u64) -> Result<Lease> {
+        let account = &self.handing;
         let Some(monitor) = &self.monitor else { return Ok(account.charge("result", bytes)) };
-        if let Ok(lease) = account.lease("result", bytes) {
+        // The machine promises what it has just seen to be free, so this waits for its step to end.
+        let charge = || {
+            let _state = self.state.lock();
+            (account.charge("result", bytes), self.budget.free())
+        };
+        if self.budget.free() >= bytes as i64
+            && let (lease, 0..) = charge()
+        {
             return Ok(lease);
         }
         let is_small = bytes < self.limit / 64;
         if !is_small || bytes > self.budget.capacity() {
             let at_rest = self.jobs_running() == 0;
             let mut monitor = monitor.lock();
-            monitor.measure_trimmed(&self.budget);
+            monitor.measure_trimmed(&self.budget, || self.untouched_bytes());
             if at_rest {
                 monitor.measure_at_rest(&self.budget);
             }
@@ -48,8 +56,8 @@ impl Engine {
                     _ => {}
                 }
             }
-            let lease = account.charge("result", bytes);
-            match self.budget.free() {
+            let (lease, free) = charge();
+            match free {
                 0.. => return Ok(lease),
                 _ if is_small || Seat::current().is_some() => return Ok(lease),
                 free if self.jobs_running() == 0 => {
@@ -62,10 +70,18 @@ impl Engine {
         }
     }
 
-    /// Counts `bytes` as the program's own, until the next measurement says how much it has kept.
-    pub fn hand_over(&self, bytes: u64) {
+    /// The leases that may not have been touched yet, and so hide other memory from a measurement.
+    pub(super) fn untouched_bytes(&self) -> u64 {
+        self.state.lock().machine.admitted_bytes() + self.handing.held()
+    }
+
+    /// Counts what was leased as the program's own, until a measurement says how much it has kept.
+    pub fn hand_over(&self, lease: Lease) {
         if let Some(monitor) = &self.monitor {
-            monitor.lock().expect_outside(&self.budget, bytes);
+            // A measurement between the two steps would find the program to hold none of it.
+            let mut monitor = monitor.lock();
+            monitor.expect_outside(&self.budget, lease.bytes());
+            drop(lease);
         }
     }
 }

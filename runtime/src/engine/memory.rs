@@ -8,6 +8,7 @@ use tidemill_spill::{Budget, ChunkRef};
 
 use super::{Engine, os};
 use crate::error::{catch_panic, drop_guarded};
+use crate::machine::Appetite;
 use crate::{Error, ErrorKind, Result};
 
 /// A measurement at rest is good for this long, so that a run of tiny jobs does not pay for one each.
@@ -44,11 +45,16 @@ pub(crate) struct Monitor {
     system: System,
     limit: u64,
     resident: u64,
+    /// The least and the most that was resident since the last first call of a function began.
+    range: (u64, u64),
     /// What was outside the budget when no job ran. Running tasks may not have touched all that
     /// they lease, which would hide this from a measurement.
     at_rest: u64,
-    /// The results that the program has taken since then, and may still hold.
-    handed: u64,
+    /// What has come on top since then, and may still be there: results that the program has taken,
+    /// and whatever a measurement has shown.
+    grown: u64,
+    /// Values whose pages their makers did not touch, such as `vec![0; n]`. They may be leased still.
+    hollow: u64,
     rested: Instant,
     trimmed: Instant,
     /// The bytes of values that were spilled since the heap was last trimmed.
@@ -59,13 +65,16 @@ impl Monitor {
     pub fn new(limit: u64, budget: &Budget) -> Result<Self> {
         let system = System::new()
             .map_err(|e| Error::wrap(ErrorKind::Io, e).context("cannot measure memory"))?;
+        os::bound_heap_slack(limit / 64);
         let now = Instant::now();
         let mut monitor = Self {
             system,
             limit,
             resident: 0,
+            range: (0, 0),
             at_rest: 0,
-            handed: 0,
+            grown: 0,
+            hollow: 0,
             rested: now,
             trimmed: now,
             untrimmed: 0,
@@ -84,72 +93,95 @@ impl Monitor {
         self.resident
     }
 
+    pub fn start_first_call(&mut self) {
+        self.range = (self.resident, self.resident);
+    }
+
+    /// How far resident memory has been seen to rise since then.
+    pub fn rise(&self) -> u64 {
+        self.range.1 - self.range.0
+    }
+
     pub fn rest_is_stale(&self) -> bool {
         self.rested.elapsed() > REST_LASTS
     }
 
     pub fn measure_at_rest(&mut self, budget: &Budget) {
         self.at_rest = self.unleased(budget);
-        (self.rested, self.handed) = (Instant::now(), 0);
+        (self.rested, self.grown, self.untrimmed) = (Instant::now(), 0, 0);
         budget.set_outside(self.at_rest);
     }
 
     /// Counts `bytes` more as the program's own, even while untouched leases would hide them.
     pub fn expect_outside(&mut self, budget: &Budget, bytes: u64) {
-        self.handed += bytes;
+        self.grown += bytes;
         budget.set_outside(budget.outside() + bytes);
     }
 
-    /// Measures without what the allocator only keeps for later.
-    pub fn measure_trimmed(&mut self, budget: &Budget) {
+    /// Like [`measure_beside`](Self::measure_beside), without what the allocator only keeps for later.
+    pub fn measure_trimmed(&mut self, budget: &Budget, untouched: impl Fn() -> u64) {
+        let before = self.resident;
         os::trim_heap();
-        (self.trimmed, self.untrimmed) = (Instant::now(), 0);
-        let unleased = self.unleased(budget);
-        self.report(budget, unleased);
+        self.trimmed = Instant::now();
+        self.read_resident();
+        let fall = before.saturating_sub(self.resident).min(std::mem::take(&mut self.untrimmed));
+        self.grown = self.grown.saturating_sub(fall);
+        self.measure_beside(budget, untouched);
     }
 
-    /// Measures while running tasks have been `admitted` so many bytes, which is as much of the
-    /// results that the program has taken as they can hide.
-    pub fn measure_beside(&mut self, budget: &Budget, admitted: u64) {
+    /// Measures while so many leased bytes may be `untouched`, which is as much as they can
+    /// hide. A lease that is taken meanwhile may hide more.
+    pub fn measure_beside(&mut self, budget: &Budget, untouched: impl Fn() -> u64) {
+        let before = untouched();
         let unleased = self.unleased(budget);
-        self.handed = self.handed.min((unleased + admitted).saturating_sub(self.at_rest));
-        self.report(budget, unleased);
-    }
+        self.hollow = self.hollow.min(budget.leased());
+        let most = unleased + before.max(untouched()) + self.hollow;
+        self.grown = self.grown.min(most.saturating_sub(self.at_rest));
 
-    fn report(&mut self, budget: &Budget, unleased: u64) {
+        self.range.1 = self.range.1.max(self.resident);
         self.at_rest = self.at_rest.min(self.resident);
-        budget.set_outside(unleased.max(self.at_rest + self.handed));
+        self.grown = self.grown.max(unleased.saturating_sub(self.at_rest));
+        budget.set_outside(self.at_rest + self.grown);
+    }
+
+    fn read_resident(&mut self) {
+        self.resident = own_process(&mut self.system).map_or(0, |process| process.memory());
     }
 
     fn unleased(&mut self, budget: &Budget) -> u64 {
         let counted = || budget.leased() + budget.idle();
-        let mut read = |resident: &mut u64| {
+        let read = |this: &mut Self| {
             let before = counted();
-            *resident = own_process(&mut self.system).map_or(0, |process| process.memory());
-            resident.saturating_sub(before.max(counted()))
+            this.read_resident();
+            this.resident.saturating_sub(before.max(counted()))
         };
-        let unleased = read(&mut self.resident);
+        let unleased = read(self);
         let grew = unleased > self.at_rest + self.limit / 64;
         if grew && self.resident > self.limit / 2 && self.trimmed.elapsed() > TRIM_INTERVAL {
             os::trim_heap();
             self.trimmed = Instant::now();
-            return read(&mut self.resident);
+            return read(self);
         }
         unleased
     }
 }
 
 /// After code that took much of the budget from the heap, hands the freed pages back before another
-/// task is admitted in their place.
-pub(super) fn give_back_heap(engine: &Engine, touched: u64) {
-    if engine.monitor.is_some() && touched > engine.limit / 64 {
+/// task is admitted in their place. `made` is the size of the value that it returned.
+pub(super) fn settle_heap(engine: &Engine, touched: u64, made: u64) {
+    let Some(monitor) = &engine.monitor else { return };
+    if touched > engine.limit / 64 {
         os::trim_heap();
+    }
+    if made > touched + engine.limit / 64 {
+        monitor.lock().hollow += made - touched;
     }
 }
 
 impl Engine {
-    /// Moves a chunk to disk, and returns the bytes freed. The allocator would keep the pages of a
-    /// value, so they count against the budget until it has been told to give them back.
+    /// Moves a chunk to disk, and returns the bytes freed. A value counts against the budget until
+    /// resident memory is seen to fall: the allocator may keep its pages, or they may never have been
+    /// touched, so that its lease was hiding other memory.
     pub(super) fn spill(&self, chunk: ChunkRef) -> Result<u64> {
         let monitor = self.monitor.as_ref().filter(|_| chunk.raw_len().is_none());
         let spilled = catch_panic(|| Ok(self.store.spill(&chunk)?));
@@ -157,9 +189,9 @@ impl Engine {
         if let (Some(monitor), &Ok(bytes)) = (monitor, &spilled) {
             let mut monitor = monitor.lock();
             monitor.untrimmed += bytes;
-            self.budget.set_outside(self.budget.outside() + bytes);
+            monitor.expect_outside(&self.budget, bytes);
             if monitor.untrimmed > self.limit / 32 {
-                monitor.measure_trimmed(&self.budget);
+                monitor.measure_trimmed(&self.budget, || self.untouched_bytes());
             }
         }
         spilled
@@ -192,17 +224,21 @@ impl Meter {
         Self { began, before, first_call }
     }
 
-    pub fn touched(&self) -> u64 {
+    /// `seen` is how far the monitor has seen resident memory rise meanwhile.
+    pub fn touched(&self, seen: impl FnOnce() -> u64) -> Appetite {
         if self.began.elapsed() < Self::BLINK {
-            return 0;
+            return Appetite::default();
         }
         let now = os::usage();
         let faults = now.faults - self.before.faults;
         // Memory that was freed and taken again faults twice, but no call takes more than the peak.
         let pages = (faults * os::page_bytes()).min(now.peak_bytes);
+        if !self.first_call {
+            return Appetite { least: 0, most: pages };
+        }
         // A fault may be a huge page. A first call has little company, so the peak's rise is its own.
         let rise = (now.peak_bytes - self.before.peak_bytes).min(faults * Self::HUGE_PAGE_BYTES);
-        if self.first_call { pages.max(rise) } else { pages }
+        Appetite { least: rise.max(seen()).min(pages), most: pages.max(rise) }
     }
 }
 

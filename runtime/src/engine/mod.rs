@@ -27,7 +27,7 @@ pub(crate) use seat::Seat;
 pub use seat::block_on;
 use smallvec::SmallVec;
 pub(crate) use supervisor::System;
-use tidemill_spill::{Budget, Need, Store};
+use tidemill_spill::{Account, Budget, Need, Store};
 use worker::Crew;
 
 use crate::error::{catch_panic, drop_guarded};
@@ -44,6 +44,8 @@ pub(crate) struct Engine {
     pub owner: Weak<Owner>,
     /// Present if the limit covers the whole process.
     pub monitor: Option<Mutex<Monitor>>,
+    /// Pays for results on their way out to the program.
+    handing: Account,
     observers: Vec<Box<dyn Observer>>,
     wants_tasks: bool,
     epoch: Instant,
@@ -140,6 +142,7 @@ impl Engine {
             stats: Stats::default(),
         };
         Self {
+            handing: budget.account(0),
             budget,
             store,
             threads,
@@ -327,6 +330,7 @@ impl Engine {
     pub fn measure_at_rest(&self) {
         if let Some(mut monitor) = self.monitor.as_ref().and_then(Mutex::try_lock)
             && monitor.rest_is_stale()
+            && self.handing.held() == 0
             && self.state.lock().jobs.is_empty()
         {
             monitor.measure_at_rest(&self.budget);

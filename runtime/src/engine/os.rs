@@ -37,3 +37,16 @@ pub(super) fn trim_heap() {
         libc::malloc_trim(0);
     }
 }
+
+/// Has the C allocator give back at once any block of more than about `bytes` that is freed. Left to
+/// itself it comes to keep up to 64 MiB at the top of each thread's heap, which no trim reaches.
+pub(super) fn bound_heap_slack(bytes: u64) {
+    let _bytes = bytes.clamp(1 << 20, 32 << 20) as libc::c_int;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` takes the allocator's lock, and these two settings change only when it maps
+    // and unmaps memory.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, _bytes);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * _bytes);
+    }
+}

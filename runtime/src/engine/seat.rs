@@ -16,7 +16,7 @@ use super::actor::Tally;
 use super::memory::Meter;
 use super::{Assignment, Engine};
 use crate::job::JobCell;
-use crate::machine::{Event, Metering, Reply, Role, Ticket};
+use crate::machine::{Appetite, Event, Metering, Reply, Role, Ticket};
 use crate::{Error, ErrorKind, Result};
 
 /// How long a task works before it asks whether another job has a better claim.
@@ -216,7 +216,7 @@ impl Seat {
                 self.engine().recall(Some(self.ticket));
             }
             if let Some((_, lease)) = &mut *self.unmetered.borrow_mut() {
-                lease.shrink_to(self.meter.get().map_or(0, |meter| meter.touched()));
+                lease.shrink_to(self.meter.get().map_or(0, |meter| meter.touched(|| 0).most));
             }
             self.engine().step(Event::Blocked { ticket: self.ticket, on_job });
         }
@@ -249,15 +249,21 @@ impl Seat {
 
     pub(super) fn start_metering(&self, metering: Metering) {
         self.metered_bytes.set(0);
+        if let (Metering::FirstCall, Some(monitor)) = (metering, &self.engine().monitor) {
+            monitor.lock().start_first_call();
+        }
         self.meter.set(
             (metering != Metering::None).then(|| Meter::start(metering == Metering::FirstCall)),
         );
     }
 
     /// What the present task's unmetered code took.
-    pub(super) fn end_metering(&self) -> u64 {
-        let touched = self.meter.take().map_or(0, |meter| meter.touched());
-        super::memory::give_back_heap(self.engine(), touched);
-        touched.saturating_sub(self.metered_bytes.get()).max(self.charged_bytes.take())
+    pub(super) fn end_metering(&self) -> Appetite {
+        let seen = || self.engine().monitor.as_ref().map_or(0, |monitor| monitor.lock().rise());
+        let touched = self.meter.take().map(|meter| meter.touched(seen)).unwrap_or_default();
+        let charged = self.charged_bytes.take();
+        super::memory::settle_heap(self.engine(), touched.most, charged);
+        let unleased = |bytes: u64| bytes.saturating_sub(self.metered_bytes.get()).max(charged);
+        Appetite { least: unleased(touched.least), most: unleased(touched.most) }
     }
 }

@@ -104,8 +104,7 @@ impl Supervisor {
     fn tick(&mut self, context: &mut Context<Self>) {
         let engine = &self.engine;
         if let Some(monitor) = &engine.monitor {
-            let admitted = engine.state.lock().machine.admitted_bytes();
-            monitor.lock().measure_beside(&engine.budget, admitted);
+            monitor.lock().measure_beside(&engine.budget, || engine.untouched_bytes());
         }
         engine.recall(None);
         engine.step(machine::Event::Tick);

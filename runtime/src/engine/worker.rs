@@ -71,7 +71,9 @@ impl Engine {
                 drop(state);
                 drop(assignment);
                 let cause = Error::from(cause).context("cannot start a worker thread");
-                let attempts = [Attempt { outcome: Outcome::Failed(cause), touched: 0 }].into();
+                let attempts =
+                    [Attempt { outcome: Outcome::Failed(cause), touched: Default::default() }]
+                        .into();
                 self.step(Event::Finished { ticket, attempts });
             }
         }

@@ -103,13 +103,15 @@ impl Results {
     /// If the limit leaves none, even after spilling.
     pub fn lease(&self, bytes: u64) -> Result<Lease> {
         match self.engine.upgrade() {
-            Some(engine) => engine.room_for_result(&self.account, bytes),
+            Some(engine) => engine.room_for_result(bytes),
             None => Ok(self.account.charge("result", bytes)),
         }
     }
 
     /// Gives memory that is leased to the program, which holds it from now on.
     pub fn hand_over(&self, lease: Lease) {
-        self.engine.upgrade().inspect(|engine| engine.hand_over(lease.bytes()));
+        if let Some(engine) = self.engine.upgrade() {
+            engine.hand_over(lease);
+        }
     }
 }

@@ -37,6 +37,8 @@ struct Bid {
     demand: Demand,
     /// Without this it cannot start.
     needs: u64,
+    /// The part of that which its unmetered code is sure to take.
+    least: u64,
     /// What it gets unless it is alone and there is less.
     wants: u64,
     unmetered: u64,
@@ -143,13 +145,23 @@ impl Machine {
             }
         };
         let needs = demand.bytes.saturating_add(load + ACTOR_BYTES).max(run.bytes_min);
-        let unmetered = demand.unmetered.map_or(0, |code| match self.appetites.get(&code) {
-            Some(measured) => measured + measured / 16,
-            None => self.provisional_bytes(),
-        });
+        let (least, unmetered) = match demand.unmetered.map(|code| self.appetites.get(&code)) {
+            None => (0, 0),
+            Some(Some(measured)) => (measured.least, measured.most + measured.most / 16),
+            Some(None) => (0, self.provisional_bytes()),
+        };
         // A task that was refused gets twice what it asked for, so that it is refused few times.
         let wants = needs.saturating_add(run.bytes_min).saturating_add(unmetered);
-        Some(Bid { job, run, demand, needs, wants, unmetered, input_bytes })
+        Some(Bid {
+            job,
+            run,
+            demand,
+            needs: needs.saturating_add(least),
+            least,
+            wants,
+            unmetered,
+            input_bytes,
+        })
     }
 
     /// What is set aside for code that has not been measured yet: a thread's share of a roomy
@@ -190,7 +202,7 @@ impl Machine {
     fn start(&mut self, first: Bid, alone: bool, out: &mut Vec<Instruction>) {
         let job = first.job;
         let bytes = if alone { self.reading.free.max(0) as u64 } else { first.wants };
-        let unmetered_bytes = first.unmetered.min(bytes - first.needs);
+        let unmetered_bytes = first.unmetered.min(bytes - (first.needs - first.least));
         let state = self.jobs.get_mut(&job).expect("the job is known");
         state.running += 1;
         let on_caller = state.standing.on_caller;

@@ -49,7 +49,7 @@ pub(crate) struct Machine {
     growing: VecDeque<(Ticket, u64)>,
     pressure: Pressure,
     /// The most that each piece of unmetered code was measured to take.
-    appetites: HashMap<u64, u64>,
+    appetites: HashMap<u64, Appetite>,
     /// The service that a job would have had by now under perfectly fair sharing.
     fair_ns: u64,
     reading: Reading,

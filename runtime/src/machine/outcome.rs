@@ -65,9 +65,8 @@ impl Machine {
             // A call that failed may have stopped before it allocated anything.
             if let (Some(code), Outcome::Done { .. }) = (demand.unmetered, &outcome) {
                 let appetite = self.appetites.entry(code).or_default();
-                if touched > *appetite {
-                    *appetite = touched;
-                }
+                appetite.least = appetite.least.max(touched.least);
+                appetite.most = appetite.most.max(touched.most);
             }
             failure = failure.or(self.conclude(terms, run, demand, outcome).err());
         }

@@ -87,7 +87,7 @@ pub(crate) type Attempts = SmallVec<[Attempt; 1]>;
 pub(crate) struct Attempt {
     pub outcome: Outcome,
     /// What its unmetered code was measured to take.
-    pub touched: u64,
+    pub touched: Appetite,
 }
 
 pub(crate) enum Outcome {
@@ -191,4 +191,13 @@ pub(crate) struct Role {
 pub(crate) enum Delivery {
     One { input: usize, chunk: ChunkRef },
     All { input: usize, outputs: Outputs },
+}
+
+/// Bounds on the memory that some code takes without leases.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Appetite {
+    /// With less than this free it would break the limit, so it does not start.
+    pub least: u64,
+    /// It gets this unless it is alone and there is less.
+    pub most: u64,
 }

@@ -250,7 +250,7 @@ impl World {
     fn end_task(&mut self, mut batch: Box<Playing>, outcome: Outcome) {
         batch.start.tasks.remove(0);
         let goes_on = matches!(outcome, Outcome::Done { .. }) && !batch.start.tasks.is_empty();
-        batch.ended.push(Attempt { outcome, touched: 0 });
+        batch.ended.push(Attempt { outcome, touched: Default::default() });
         if goes_on {
             return self.actors.push(Actor::Task(batch));
         }
