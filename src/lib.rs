@@ -23,6 +23,7 @@
 //! | `bag` | sequences of any values; text and JSON Lines |
 //! | `array` | n-dimensional arrays |
 //! | `dataset` | arrays with named dimensions and labels; NetCDF and Zarr |
+//! | `frame` | tables and SQL; CSV, JSON Lines, Parquet and Arrow IPC |
 //! | [`runtime`] | stages, kernels and events, to build a collection of your own |
 #![forbid(unsafe_code)]
 
@@ -39,6 +40,8 @@ pub use tidemill_bag as bag;
 pub use tidemill_dataset as dataset;
 #[cfg(feature = "delayed")]
 pub use tidemill_delayed as delayed;
+#[cfg(feature = "frame")]
+pub use tidemill_frame as frame;
 pub use tidemill_runtime as runtime;
 pub use tidemill_runtime::{Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler};
 #[cfg(feature = "dataset")]
@@ -56,6 +59,11 @@ pub mod prelude {
     pub use crate::dataset::{DataArray, Dataset, Field, Season, Select};
     #[cfg(feature = "delayed")]
     pub use crate::delayed::{Client, Delayed};
+    #[cfg(feature = "frame")]
+    pub use crate::frame::{
+        CsvOptions, DataFrame, DataType, JoinType, Table, col, count, lit, max, mean, min, sql,
+        sum, when,
+    };
     pub use crate::runtime::{Local, as_completed, gather, progress, wait};
     pub use crate::{Collection, Lazy, Runtime, Scheduler};
     #[cfg(feature = "dataset")]
@@ -83,5 +91,10 @@ mod samples {
         futures "../book/src/futures.md"
         bags "../book/src/bags.md"
         configuration "../book/src/configuration.md"
+    }
+
+    #[cfg(feature = "frame")]
+    pages! {
+        dataframes "../book/src/dataframes.md"
     }
 }

@@ -78,3 +78,38 @@ impl Gridded {
         })
     }
 }
+
+/// The arguments of an example that makes a small table.
+#[cfg(feature = "frame")]
+#[derive(clap::Args)]
+pub struct Tabular {
+    /// Where the result goes: .csv, .jsonl or .parquet; by default it is printed
+    #[arg(long, value_name = "FILE")]
+    out: Option<std::path::PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[cfg(feature = "frame")]
+impl Tabular {
+    /// Computes the frame that `query` makes of `inputs`, and reports.
+    pub fn run(
+        &self,
+        inputs: &[&Path],
+        query: impl FnOnce() -> Result<tidemill::frame::DataFrame>,
+    ) -> std::process::ExitCode {
+        use tidemill::Lazy;
+        self.flags.run(|runtime| {
+            let began = Instant::now();
+            match &self.out {
+                Some(out) => {
+                    inputs.iter().try_for_each(|input| check_apart(input, out))?;
+                    query()?.write(out)?.overwrite(true).compute()?;
+                }
+                None => println!("{}", query()?.compute()?),
+            }
+            report(runtime, began);
+            Ok(())
+        })
+    }
+}

@@ -4,6 +4,8 @@ mod axis;
 mod bars;
 mod lines;
 mod map;
+#[cfg(feature = "frame")]
+mod table;
 
 use std::path::Path;
 use std::sync::Once;

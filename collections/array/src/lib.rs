@@ -22,7 +22,8 @@ mod order;
 mod ragged;
 mod reduce;
 pub mod region;
-mod simd;
+#[doc(hidden)]
+pub mod simd;
 mod source;
 mod values;
 

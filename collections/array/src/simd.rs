@@ -14,7 +14,7 @@ macro_rules! vectorized {
 pub(crate) use vectorized;
 
 #[inline(always)]
-pub(crate) fn run<R>(work: impl FnOnce() -> R) -> R {
+pub fn run<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
         use fearless_simd::{Level, Simd};

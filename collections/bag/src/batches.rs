@@ -271,3 +271,28 @@ impl<T: Data> Collection for Bag<T> {
         }))
     }
 }
+
+/// What dataframes are converted through. It is not part of the API.
+#[doc(hidden)]
+impl<T: Data> Bag<T> {
+    pub fn declare_batches(&self, plan: &mut Plan) {
+        self.add_reader(plan);
+    }
+
+    /// The stage whose tasks send the items of each partition, as values of `Vec<T>`.
+    pub fn lower_batches(&self, plan: &mut Plan) -> Result<Port> {
+        self.stored(plan)
+    }
+
+    /// The bag of such a stage, of so many tasks.
+    pub fn from_batches(origin: impl tidemill_delayed::Origin, partitions: u32) -> Self {
+        let declared = std::sync::Arc::new(origin);
+        let lowered = declared.clone();
+        let lower = move |plan: &mut Plan| lowered.lower(plan).map(|port| read(plan, port));
+        Self::new(
+            crate::bag::Facts::source("from_frame", partitions, None),
+            move |plan| declared.declare(plan),
+            lower,
+        )
+    }
+}

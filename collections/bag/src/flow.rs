@@ -13,9 +13,9 @@ use tidemill_runtime::{
 };
 
 /// Why items stop flowing before their end: an error, or `None` if enough have come.
-pub(crate) struct Stop(pub Option<Error>);
+pub struct Stop(pub Option<Error>);
 
-pub(crate) type Flowing = Result<(), Stop>;
+pub type Flowing = Result<(), Stop>;
 pub(crate) type Sink<'a, T> = &'a mut dyn FnMut(T) -> Flowing;
 
 impl<E: Into<Error>> From<E> for Stop {
@@ -180,7 +180,7 @@ impl Sizes {
 }
 
 /// Yields about every millisecond, with few looks at the clock however quick the items are.
-pub(crate) struct Pace<'a> {
+pub struct Pace<'a> {
     task: &'a Task,
     left: u32,
     stride: u32,

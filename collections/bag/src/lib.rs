@@ -19,11 +19,13 @@
 mod bag;
 mod batches;
 mod create;
+#[allow(missing_docs, reason = "it is public only as plumbing")]
 mod flow;
 mod fold;
 mod order;
 mod shuffle;
 mod take;
+#[allow(missing_docs, reason = "it is public only as plumbing")]
 mod text;
 mod transform;
 
@@ -31,3 +33,12 @@ pub use bag::Bag;
 pub use fold::Summable;
 pub use shuffle::{Grouped, Key};
 pub use text::WriteLines;
+
+/// What dataframes share with bags. It is not part of the API.
+#[doc(hidden)]
+pub mod plumbing {
+    pub use crate::flow::{Flowing, Pace, Stop};
+    pub use crate::text::file::{LineCount, Packing, TextFile};
+    pub use crate::text::json::{Keys, parse_line, parse_seeded};
+    pub use crate::text::lines::{each_block, each_line};
+}

@@ -138,6 +138,11 @@ impl DataArray {
         Ok(Self::among(self.0.key(name)?, &self.0.coords))
     }
 
+    /// Whether its numbers stand for text or for times.
+    pub fn holds_labels(&self) -> bool {
+        self.variable().text.is_some() || crate::time::is_time(self.attrs())
+    }
+
     /// Its own values as labels, read now. See [`Dataset::labels`].
     ///
     /// # Errors

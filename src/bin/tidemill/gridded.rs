@@ -1,6 +1,5 @@
 //! The commands for NetCDF files and Zarr stores.
 
-use std::io::{ErrorKind, Write};
 use std::ops::Bound;
 use std::path::PathBuf;
 
@@ -10,7 +9,7 @@ use tidemill::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// NetCDF files or Zarr stores, or a glob in quotes
+    /// Files or Zarr stores, or a glob in quotes
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// A group to open instead of the root
@@ -51,18 +50,18 @@ pub struct Reduce {
 #[derive(clap::Args)]
 pub struct Convert {
     #[command(flatten)]
-    input: Input,
-    /// Where it goes: .nc, .zarr, .npy, .csv, .png or .svg
-    out: PathBuf,
-    /// A variable to keep; by default all
+    pub input: Input,
+    /// Where it goes: .nc, .zarr, .npy, .csv, .png or .svg, or as a table .tsv, .jsonl, .parquet or .arrow
+    pub out: PathBuf,
+    /// A variable or a column to keep; by default all
     #[arg(long, value_name = "NAME")]
-    var: Vec<String>,
+    pub var: Vec<String>,
     /// The chunks of a .zarr output, such as time=-1,lat=10, where -1 is the whole dimension
     #[arg(long, value_name = "DIM=LEN", value_delimiter = ',', value_parser = chunk)]
     chunks: Vec<(String, i32)>,
     /// Replaces the output if it exists
     #[arg(long)]
-    overwrite: bool,
+    pub overwrite: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -137,9 +136,19 @@ impl Input {
     }
 
     pub fn info(&self) -> Result<()> {
-        match writeln!(std::io::stdout(), "{}", self.open()?) {
-            Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(cause.into()),
-            _ => Ok(()),
+        crate::print(self.open()?)
+    }
+
+    /// The path or the glob, if it names a table.
+    #[cfg(feature = "frame")]
+    pub fn table(&self) -> Result<Option<&std::path::Path>> {
+        match &self.paths[..] {
+            [first, ..] if !crate::tables::is_table(first) => Ok(None),
+            [only] if self.sel.is_empty() => Ok(Some(only)),
+            [_] => Err(Error::invalid(
+                "--sel is for datasets; select a table's rows with `tidemill sql`",
+            )),
+            _ => Err(Error::invalid("give the files of a table as one glob, in quotes")),
         }
     }
 }
@@ -176,6 +185,10 @@ impl Reduce {
 
 impl Convert {
     pub fn run(&self) -> Result<()> {
+        self.dataset()?.export(&self.out, self.overwrite)
+    }
+
+    pub fn dataset(&self) -> Result<Dataset> {
         let mut dataset = self.input.open_and_warn()?;
         self.var.iter().try_for_each(|name| dataset.var(name).map(drop))?;
         if !self.var.is_empty() {
@@ -187,7 +200,10 @@ impl Convert {
                 .unreadable()
                 .for_each(|(name, why)| eprintln!("warning: `{name}` is left out, since {why}"));
         }
-        if self.chunks.is_empty() { dataset } else { dataset.chunk(self.chunks.iter().cloned())? }
-            .export(&self.out, self.overwrite)
+        if self.chunks.is_empty() {
+            Ok(dataset)
+        } else {
+            dataset.chunk(self.chunks.iter().cloned())
+        }
     }
 }

@@ -160,3 +160,26 @@ impl Array {
         Ok(Delayed::from_origin(Chunked(self.rechunk(grid.clone())?, grid), tasks))
     }
 }
+
+#[derive(Serialize, Deserialize)]
+struct Raw(usize);
+
+impl Body for Raw {
+    fn run(&self, block: &mut Block<'_>) -> Result<()> {
+        (0..self.0).try_for_each(|input| {
+            block.read(input).map(|bytes| block.task.emit(0, Content::Bytes(bytes)))
+        })
+    }
+}
+
+impl Array {
+    /// The stage whose task `i` sends the elements of chunk `i` of each array. Dataframes are converted
+    /// through it, and it is not part of the API.
+    #[doc(hidden)]
+    pub fn lower_raw(plan: &mut Plan, arrays: &[Self], grid: &Grid) -> Result<Port> {
+        arrays.iter().for_each(|array| lower::declare(plan, array));
+        let add = |blocks: Blockwise, array| blocks.input(plan, array, Reach::same(grid));
+        let blocks = arrays.iter().try_fold(Blockwise::new(grid), add)?;
+        Ok(blocks.add(plan, "to_frame", Raw(arrays.len()), 0)?.into())
+    }
+}

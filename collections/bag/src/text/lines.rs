@@ -25,7 +25,7 @@ fn next_line(text: &[u8], at: usize) -> usize {
 
 /// Calls `visit` with the lines that start within `range` of a file's text, in blocks, each with its
 /// offset.
-pub(super) fn each_block(
+pub fn each_block(
     task: &Task,
     file: &TextFile,
     range: Range<u64>,
@@ -74,7 +74,7 @@ pub(super) fn each_block(
 
 /// Calls `visit` with each line of a block that is at `offset` of a file's text, and the line's offset.
 #[inline]
-pub(super) fn each_line(
+pub fn each_line(
     pace: &mut Pace<'_>,
     file: &TextFile,
     offset: u64,

@@ -1,8 +1,8 @@
 //! Text files and JSON Lines.
 
-mod file;
-mod json;
-mod lines;
+pub(crate) mod file;
+pub(crate) mod json;
+pub(crate) mod lines;
 mod read;
 mod write;
 

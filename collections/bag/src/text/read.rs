@@ -19,8 +19,6 @@ use crate::flow::{Flow, Flowing, Needs, Pace, Sink, Sizes, stage};
 /// machine, so that results are too.
 const PARTITION_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=64 << 20;
 const PARTITIONS: u64 = 32;
-/// A guess, which only decides how finely work is split.
-const COMPRESSION_RATIO: u64 = 5;
 /// With this many files there is work for all without splitting the compressed ones.
 const MANY_FILES: usize = 8;
 /// A block stays in the second-level cache while it is parsed.
@@ -50,17 +48,14 @@ impl Files {
     fn open(pattern: &Path) -> Result<Self> {
         let files =
             InputFile::glob(pattern)?.into_iter().map(TextFile::new).collect::<Result<Vec<_>>>()?;
-        let is_compressed = |file: &TextFile| matches!(file.packing, Packing::Gzip | Packing::Zstd);
-        let text_bytes = |file: &TextFile| {
-            file.input.size() * if is_compressed(file) { COMPRESSION_RATIO } else { 1 }
-        };
-        let total: u64 = files.iter().map(text_bytes).sum();
+        let total: u64 = files.iter().map(TextFile::text_bytes).sum();
         let part_bytes =
             (total / PARTITIONS).clamp(*PARTITION_BYTES.start(), *PARTITION_BYTES.end());
         let (mut parts, mut unpacked) = (Vec::new(), Vec::new());
         for (at, file) in (0..).zip(&files) {
             let is_split = file.packing == Packing::Plain || files.len() < MANY_FILES;
-            let of = if is_split { text_bytes(file).div_ceil(part_bytes).max(1) as u32 } else { 1 };
+            let of =
+                if is_split { file.text_bytes().div_ceil(part_bytes).max(1) as u32 } else { 1 };
             parts.extend((0..of).map(|index| Part { file: at, index, of }));
             unpacked.extend((of > 1 && file.packing != Packing::Plain).then_some(at));
         }

@@ -32,18 +32,8 @@ pub struct WriteLines {
 /// The file and its length so far, which each task hands to the next.
 type Draft = Mutex<Option<(OutputFile, u64)>>;
 
-/// Sends `text` as one block. Compressed blocks are whole frames, which make a valid file end to end.
 fn send(task: &Task, packing: Packing, text: &[u8]) -> Result<()> {
-    let packed = match packing {
-        Packing::Gzip => {
-            let mut encoder =
-                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-            Some(encoder.write_all(text).and_then(|()| encoder.finish())?)
-        }
-        Packing::Zstd => Some(zstd::bulk::compress(text, 0)?),
-        Packing::Plain | Packing::Utf16 => None,
-    };
-    let bytes = packed.as_deref().unwrap_or(text);
+    let bytes = &*packing.pack(text)?;
     let mut block = task.buffer("text", bytes.len())?;
     block.copy_from_slice(bytes);
     task.emit(0, Content::Bytes(block));

@@ -17,10 +17,7 @@ const DEPTH_MAX: u8 = 100;
 
 /// `None` for a blank line.
 #[inline]
-pub(super) fn parse_line<T: DeserializeOwned>(
-    keys: &mut Keys,
-    line: &str,
-) -> Result<Option<T>, String> {
+pub fn parse_line<T: DeserializeOwned>(keys: &mut Keys, line: &str) -> Result<Option<T>, String> {
     match quickly(keys, line) {
         Ok(value) => Ok(Some(value)),
         Err(GiveUp) => carefully(line),
@@ -29,9 +26,19 @@ pub(super) fn parse_line<T: DeserializeOwned>(
 
 #[inline]
 fn quickly<T: DeserializeOwned>(keys: &mut Keys, line: &str) -> Parsed<T> {
+    parse_seeded(keys, line, std::marker::PhantomData).ok_or(GiveUp)
+}
+
+/// Runs only the quick parser. If that gives up, `seed` may have seen a part of the line.
+#[inline]
+pub fn parse_seeded<T>(
+    keys: &mut Keys,
+    line: &str,
+    seed: impl for<'de> DeserializeSeed<'de, Value = T>,
+) -> Option<T> {
     let mut parser = Parser { text: line, at: 0, depth: 0, keys, keys_seen: 0 };
-    let value = T::deserialize(&mut parser)?;
-    if parser.peek().is_ok() { Err(GiveUp) } else { Ok(value) }
+    let value = seed.deserialize(&mut parser).ok()?;
+    parser.peek().is_err().then_some(value)
 }
 
 #[cold]
@@ -93,7 +100,7 @@ fn special(bytes: &[u8; 16]) -> u32 {
 /// The short keys of the last line, in order, each with its quotes and its colon. Lines are mostly
 /// alike, and checking a guess is quicker than a search, whose result the processor must wait for.
 #[derive(Default)]
-pub(super) struct Keys([Guess; 32]);
+pub struct Keys([Guess; 32]);
 
 #[derive(Default, Clone, Copy)]
 struct Guess {

@@ -1,0 +1,431 @@
+//! The functions of expressions: of numbers, text and times, aggregates, and those that look along the rows.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion_common::ScalarValue;
+use datafusion_common::tree_node::{Transformed, TreeNode};
+use datafusion_expr as df;
+use datafusion_expr::expr::NullTreatment;
+use datafusion_expr::{ExprSchemable, WindowFrame, WindowFrameBound, WindowFrameUnits};
+
+use super::select::as_window;
+use crate::fault::refuse;
+use crate::{Expr, Operand, col, lit, plan, when};
+
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident($($argument:ident),*) $function:literal;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(self $(, $argument: impl Operand)*) -> Self {
+            Self::of(stringify!($name), [self $(, $argument.into_expr())*], |parts, _| plan::call($function, parts))
+        }
+    )+};
+}
+
+macro_rules! parts_of_times {
+    ($($(#[$doc:meta])* $name:ident $part:literal;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(self) -> Self {
+            self.map(stringify!($name), |time, _| plan::call("date_part", vec![df::lit($part), time]))
+        }
+    )+};
+}
+
+macro_rules! shorthands {
+    ($($name:ident)+) => {$(
+        #[doc = concat!("The [`", stringify!($name), "`](Expr::", stringify!($name), ") of a column.")]
+        pub fn $name(column: impl Into<String>) -> Expr {
+            col(column).$name()
+        }
+    )+};
+}
+
+shorthands!(sum mean min max);
+
+/// The number of rows, in a column `count`.
+pub fn count() -> Expr {
+    lit(1).count()
+}
+
+/// Numbers, text, lists and structs.
+impl Expr {
+    functions! {
+        /// Without its sign.
+        abs() "abs";
+        /// The square root.
+        sqrt() "sqrt";
+        /// The natural logarithm.
+        ln() "ln";
+        /// e to this power.
+        exp() "exp";
+        /// To a power.
+        pow(exponent) "power";
+        /// Rounded down.
+        floor() "floor";
+        /// Rounded up.
+        ceil() "ceil";
+        /// Rounded to so many decimals, with halves away from zero.
+        round(decimals) "round";
+        /// Whether it is NaN, which is a value and not a null.
+        is_nan() "isnan";
+        /// With a null in place of `value`.
+        null_if(value) "nullif";
+        /// In small letters.
+        lower() "lower";
+        /// In capitals.
+        upper() "upper";
+        /// Without spaces at either end.
+        trim() "btrim";
+        /// The number of characters.
+        char_count() "character_length";
+        /// Whether this text is in it.
+        contains(text) "contains";
+        /// Whether it starts with this text.
+        starts_with(text) "starts_with";
+        /// Whether it ends with this text.
+        ends_with(text) "ends_with";
+        /// Whether a regular expression matches anywhere in it.
+        matches(pattern) "regexp_like";
+        /// With every `from` replaced.
+        replace(from, to) "replace";
+        /// A field of a struct.
+        field(name) "get_field";
+    }
+
+    /// With every match of a regular expression replaced. `\1` is the first group.
+    pub fn replace_regex(self, pattern: impl Operand, to: impl Operand) -> Self {
+        crate::call("regexp_replace", [self, lit(pattern), lit(to), lit("g")])
+    }
+
+    /// At most `len` characters, from the one at `start`, counted from 0.
+    pub fn substring(self, start: u32, len: u32) -> Self {
+        crate::call("substr", [self, lit(i64::from(start) + 1), lit(i64::from(len))])
+    }
+
+    /// One of the parts between delimiters, counted from 0.
+    pub fn split_part(self, delimiter: impl Operand, part: u32) -> Self {
+        crate::call("split_part", [self, lit(delimiter), lit(i64::from(part) + 1)])
+    }
+
+    /// With more text after it.
+    pub fn append(self, text: impl Operand) -> Self {
+        Self::of("append", [self, lit(text)], |mut parts, _| {
+            Ok(df::binary_expr(parts.remove(0), df::Operator::StringConcat, parts.remove(0)))
+        })
+    }
+
+    /// No less than `low` and no more than `high`.
+    pub fn clip(self, low: impl Operand, high: impl Operand) -> Self {
+        let (low, high) = (lit(low), lit(high));
+        when(self.clone().lt(low.clone()), low)
+            .when(self.clone().gt(high.clone()), high)
+            .otherwise(self)
+    }
+}
+
+/// Dates and times. Those with a zone are read on its clock.
+impl Expr {
+    parts_of_times! {
+        /// The year.
+        year "year";
+        /// The quarter, from 1.
+        quarter "quarter";
+        /// The month, from 1.
+        month "month";
+        /// The ISO week.
+        week "week";
+        /// The day of the month.
+        day "day";
+        /// The day of the year, from 1.
+        day_of_year "doy";
+        /// The day of the week, from 1 for Monday.
+        weekday "isodow";
+        /// The hour.
+        hour "hour";
+        /// The minute.
+        minute "minute";
+        /// The second.
+        second "second";
+        /// The seconds since 1970, or those of a duration.
+        seconds "epoch";
+    }
+
+    functions! {
+        /// As text in a `strftime` format.
+        strftime(format) "to_char";
+    }
+
+    /// The time that text gives in a `strftime` format.
+    pub fn strptime(self, format: impl Operand) -> Self {
+        crate::call("to_timestamp_micros", [self, lit(format)])
+    }
+
+    /// The date, without the time of day.
+    pub fn date(self) -> Self {
+        self.tz_local().cast(DataType::Date32)
+    }
+
+    /// The start of the period that it lies in, on its own clock. Periods are such as `15 minutes`,
+    /// `1 day`, `1 week` (from Monday) or `3 months`.
+    pub fn floor_time(self, period: impl Into<String>) -> Self {
+        let period = period.into();
+        self.tz_local().map("floor_time", move |time, schema| {
+            let every =
+                arrow::compute::kernels::cast_utils::parse_interval_month_day_nano(&period)?;
+            if every.months < 0
+                || every.days < 0
+                || every.nanoseconds < 0
+                || every == Default::default()
+            {
+                refuse!("`{period}` is not a period");
+            }
+            let first_monday =
+                if every.days > 0 && every.days % 7 == 0 { 4 * 86_400_000_000_000 } else { 0 };
+            let time = if let DataType::Timestamp(..) = time.get_type(schema)? {
+                time
+            } else {
+                df::cast(time, DataType::Timestamp(TimeUnit::Microsecond, None))
+            };
+            let origin = df::lit(ScalarValue::TimestampNanosecond(Some(first_monday), None));
+            plan::call(
+                "date_bin",
+                vec![df::lit(ScalarValue::IntervalMonthDayNano(Some(every))), time, origin],
+            )
+        })
+    }
+
+    /// Takes a time without a zone for one on the clock of `zone`, such as `America/New_York`.
+    pub fn tz_localize(self, zone: impl Into<String>) -> Self {
+        self.in_zone(zone.into(), false)
+    }
+
+    /// The same instant on the clock of another zone.
+    pub fn tz_convert(self, zone: impl Into<String>) -> Self {
+        self.in_zone(zone.into(), true)
+    }
+
+    /// What its clock shows, as a time without a zone.
+    pub fn tz_local(self) -> Self {
+        self.map("tz_local", |time, schema| match time.get_type(schema)? {
+            DataType::Timestamp(_, Some(_)) => plan::call("to_local_time", vec![time]),
+            _ => Ok(time),
+        })
+    }
+
+    fn in_zone(self, zone: String, has_zone: bool) -> Self {
+        self.map("zone", move |time, schema| {
+            zone.parse::<arrow::array::timezone::Tz>()?;
+            match time.get_type(schema)? {
+                DataType::Timestamp(unit, own) if own.is_some() == has_zone => Ok(df::cast(time, DataType::Timestamp(unit, Some(zone.as_str().into())))),
+                other => refuse!("`tz_localize` takes times without a zone and `tz_convert` times with one, but this is {other}"),
+            }
+        })
+    }
+}
+
+/// Aggregates. They leave nulls out. Beside plain columns, each row gets the value of the whole frame,
+/// or of its group if the expression has an [`over`](Self::over).
+impl Expr {
+    functions! {
+        /// How many values are not null.
+        count() "count";
+        /// The sum, or null if there are no values. One of integers that does not fit in 64 bits is an error.
+        sum() "sum";
+        /// The mean.
+        mean() "avg";
+        /// The least.
+        min() "min";
+        /// The greatest.
+        max() "max";
+        /// The sample variance.
+        var() "var";
+        /// The sample standard deviation.
+        std() "stddev";
+        /// Whether any is true.
+        any() "bool_or";
+        /// Whether all are true.
+        all() "bool_and";
+    }
+
+    fn aggregate(
+        self,
+        function: &'static str,
+        name: &'static str,
+        change: fn(&mut df::expr::AggregateFunctionParams),
+    ) -> Self {
+        self.map(function, move |value, _| {
+            let mut call = plan::aggregate_call(name, vec![value]);
+            if let df::Expr::AggregateFunction(call) = &mut call {
+                change(&mut call.params);
+            }
+            Ok(call)
+        })
+    }
+
+    /// The first value, by position.
+    pub fn first(self) -> Self {
+        self.aggregate("first", "first_value", |params| {
+            params.null_treatment = Some(NullTreatment::IgnoreNulls)
+        })
+    }
+
+    /// The last value, by position.
+    pub fn last(self) -> Self {
+        self.aggregate("last", "last_value", |params| {
+            params.null_treatment = Some(NullTreatment::IgnoreNulls)
+        })
+    }
+
+    /// How many different values there are, exactly.
+    pub fn count_distinct(self) -> Self {
+        self.aggregate("count_distinct", "count", |params| params.distinct = true)
+    }
+
+    /// The exact median.
+    pub fn median(self) -> Self {
+        self.map("median", |value, _| {
+            Ok(plan::aggregate_call("median", vec![df::cast(value, DataType::Float64)]))
+        })
+    }
+
+    /// The exact quantile, on the line between the two nearest values.
+    pub fn quantile(self, q: f64) -> Self {
+        self.map("quantile", move |value, _| {
+            if !(0.0..=1.0).contains(&q) {
+                refuse!("a quantile is between 0 and 1, not {q}");
+            }
+            Ok(plan::aggregate_call(
+                "percentile_cont",
+                vec![df::cast(value, DataType::Float64), df::lit(q)],
+            ))
+        })
+    }
+}
+
+/// Functions that look along the rows, in their order and across partitions.
+impl Expr {
+    /// An aggregate of each row and so many before it, or all before it.
+    fn trailing(self, function: &'static str, name: &'static str, before: Option<u64>) -> Self {
+        self.map(function, move |value, _| {
+            let start = WindowFrameBound::Preceding(ScalarValue::UInt64(before));
+            let frame = WindowFrame::new_bounds(
+                WindowFrameUnits::Rows,
+                start,
+                WindowFrameBound::CurrentRow,
+            );
+            plan::window_call(name, vec![value], Vec::new(), Vec::new(), Some(frame))
+        })
+    }
+
+    fn cumulative(self, function: &'static str, name: &'static str) -> Self {
+        let mut all = when(self.clone().is_not_null(), self.trailing(function, name, None))
+            .otherwise(None::<i64>);
+        all.name.function = function;
+        all
+    }
+
+    /// The running total. A null stays a null, and the total goes on after it.
+    pub fn cum_sum(self) -> Self {
+        self.cumulative("cum_sum", "sum")
+    }
+
+    /// The least so far.
+    pub fn cum_min(self) -> Self {
+        self.cumulative("cum_min", "min")
+    }
+
+    /// The greatest so far.
+    pub fn cum_max(self) -> Self {
+        self.cumulative("cum_max", "max")
+    }
+
+    /// How many values there have been so far.
+    pub fn cum_count(self) -> Self {
+        self.trailing("cum_count", "count", None)
+    }
+
+    /// The value so many rows before, or after if that is negative.
+    pub fn shift(self, rows: i64) -> Self {
+        self.map("shift", move |value, _| {
+            plan::window_call("lag", vec![value, df::lit(rows)], Vec::new(), Vec::new(), None)
+        })
+    }
+
+    /// The change from the row before.
+    pub fn diff(self) -> Self {
+        self.clone() - self.shift(1)
+    }
+
+    /// With the last value before it in place of each null.
+    pub fn fill_forward(self) -> Self {
+        self.trailing("fill_forward", "last_value", None).map("fill_forward", |mut call, _| {
+            if let df::Expr::WindowFunction(call) = &mut call {
+                call.params.null_treatment = Some(NullTreatment::IgnoreNulls);
+            }
+            Ok(call)
+        })
+    }
+
+    /// A window of each row and those before it, `rows` in all.
+    pub fn rolling(self, rows: u64) -> Rolling {
+        Rolling { value: self, rows, values_min: rows }
+    }
+
+    /// Has its aggregates and windows see only the rows that share these keys.
+    pub fn over(self, keys: impl IntoIterator<Item: Into<Self>>) -> Self {
+        let (name, parts) =
+            (self.name.clone(), [self].into_iter().chain(keys.into_iter().map(Into::into)));
+        let mut grouped = Self::of("", parts, |keys, _| {
+            let within = |part| {
+                let mut part = as_window(part);
+                if let df::Expr::WindowFunction(call) = &mut part {
+                    call.params.partition_by.extend_from_slice(&keys[1..]);
+                }
+                Ok(Transformed::yes(part))
+            };
+            Ok(keys[0].clone().transform_up(within)?.data)
+        });
+        grouped.name = name;
+        grouped
+    }
+}
+
+/// A moving window, which has yet to get its aggregate.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Rolling {
+    value: Expr,
+    rows: u64,
+    values_min: u64,
+}
+
+macro_rules! rolling {
+    ($($name:ident $function:literal)+) => {$(
+        #[doc = concat!("The [`", stringify!($name), "`](Expr::", stringify!($name), ") of each window.")]
+        pub fn $name(self) -> Expr {
+            self.aggregate(concat!("rolling_", stringify!($name)), $function)
+        }
+    )+};
+}
+
+impl Rolling {
+    /// How many values a window needs for its result not to be null. By default it has to be full.
+    pub fn min_periods(self, values: u64) -> Self {
+        Self { values_min: values, ..self }
+    }
+
+    rolling!(sum "sum" mean "avg" min "min" max "max" var "var" std "stddev");
+
+    fn aggregate(self, function: &'static str, name: &'static str) -> Expr {
+        let Some(before) = self.rows.checked_sub(1) else {
+            return self.value.map(function, |_, _| refuse!("a window has at least one row"));
+        };
+        let is_full = self
+            .value
+            .clone()
+            .trailing(function, "count", Some(before))
+            .ge(self.values_min.min(i64::MAX as u64) as i64);
+        let mut all =
+            when(is_full, self.value.trailing(function, name, Some(before))).otherwise(None::<i64>);
+        all.name.function = function;
+        all
+    }
+}

@@ -1,0 +1,159 @@
+//! The groups that one task has seen, each with the state of every aggregate.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{Aggregate, EmitTo, Expr, SortExpr};
+use datafusion_physical_plan::aggregates::group_values::{GroupValues, new_group_values};
+use datafusion_physical_plan::aggregates::order::GroupClustering;
+
+use super::{Fold, Function, Groups};
+use crate::exec::eval::{Eval, evaluate};
+use crate::exec::sizes::BATCH_ROWS;
+use crate::exec::{Out, batch};
+use crate::fault::{Res, refuse};
+
+pub struct Grouping {
+    pub keys: Vec<Eval>,
+    functions: Vec<Function>,
+    /// The keys, and then the columns of each function's state.
+    pub states: SchemaRef,
+    /// The keys, and then each function's value.
+    pub values: SchemaRef,
+}
+
+impl Grouping {
+    pub fn new(node: &Aggregate) -> Res<Self> {
+        let keys = Eval::all(&node.group_expr, node.input.schema())?;
+        let functions = node.aggr_expr.iter().map(|expr| Function::new(expr, node.input.schema()));
+        let functions = functions.collect::<Res<Vec<_>>>()?;
+        let states = functions.iter().flat_map(|function| function.state.iter().cloned());
+        let states = batch::unnamed(keys.iter().map(|key| key.data_type().clone()).chain(states));
+        Ok(Self { keys, functions, states, values: batch::loose(node.schema.as_arrow()) })
+    }
+
+    /// Whether its table stays small whatever the rows.
+    pub fn is_small(&self) -> bool {
+        self.keys.is_empty() && !self.states.fields().iter().any(|f| f.data_type().is_nested())
+    }
+
+    /// The order in which some of its functions have to see their rows.
+    pub fn required_order(&self, node: &Aggregate) -> Res<Option<Vec<SortExpr>>> {
+        let needy = node.aggr_expr.iter().zip(&self.functions).filter(|(_, f)| f.needs_order());
+        let mut orders = needy.filter_map(|(expr, _)| match expr.clone().unalias_nested().data {
+            Expr::AggregateFunction(function) => Some(function.params.order_by),
+            _ => None,
+        });
+        let first = orders.next();
+        if orders.any(|other| Some(other) != first) {
+            refuse!("these aggregates need their rows in different orders; compute them apart");
+        }
+        Ok(first)
+    }
+
+    /// The states of a batch, with each row as a group of its own.
+    pub fn states_of(&self, batch: &RecordBatch) -> Res<RecordBatch> {
+        let mut columns = evaluate(&self.keys, batch)?;
+        for function in &self.functions {
+            let (values, filter) = function.arguments(batch)?;
+            columns.extend(function.fold(true)?.states_of(
+                &values,
+                filter.as_ref(),
+                batch.num_rows(),
+            )?);
+        }
+        batch::make(&self.states, columns, batch.num_rows())
+    }
+}
+
+pub struct Table<'a> {
+    grouping: &'a Grouping,
+    /// Without keys there is one group.
+    keys: Option<Box<dyn GroupValues>>,
+    folds: Vec<Box<dyn Fold>>,
+    groups: Vec<usize>,
+}
+
+impl<'a> Table<'a> {
+    pub fn new(grouping: &'a Grouping) -> Res<Self> {
+        let has_keys = !grouping.keys.is_empty();
+        let schema = || batch::unnamed(grouping.keys.iter().map(|key| key.data_type().clone()));
+        let keys =
+            has_keys.then(|| new_group_values(schema(), &GroupClustering::None)).transpose()?;
+        let folds = grouping.functions.iter().map(|function| function.fold(has_keys));
+        Ok(Self { grouping, keys, folds: folds.collect::<Res<_>>()?, groups: Vec::new() })
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.as_ref().map_or(1, |keys| keys.len())
+    }
+
+    pub fn bytes(&self) -> usize {
+        let folds: usize = self.folds.iter().map(|fold| fold.bytes()).sum();
+        folds + self.keys.as_ref().map_or(0, |keys| keys.size())
+    }
+
+    /// Finds the group of each row. Returns it if it is the same for all.
+    fn find(&mut self, keys: &[ArrayRef]) -> Res<Option<usize>> {
+        let Some(known) = &mut self.keys else { return Ok(Some(0)) };
+        if keys.iter().all(|key| batch::is_constant(key)) {
+            known.intern(
+                &Vec::from_iter(keys.iter().map(|key| key.slice(0, 1))),
+                &mut self.groups,
+            )?;
+            return Ok(Some(self.groups[0]));
+        }
+        known.intern(keys, &mut self.groups)?;
+        Ok(None)
+    }
+
+    pub fn update(&mut self, batch: &RecordBatch) -> Res {
+        let one = self.find(&evaluate(&self.grouping.keys, batch)?)?;
+        let groups = Groups::new(one, &self.groups, batch.num_rows(), self.len());
+        for (function, fold) in self.grouping.functions.iter().zip(&mut self.folds) {
+            let (values, filter) = function.arguments(batch)?;
+            fold.update(&values, filter.as_ref(), groups)?;
+        }
+        Ok(())
+    }
+
+    pub fn merge(&mut self, states: &RecordBatch) -> Res {
+        if states.num_rows() == 0 {
+            return Ok(());
+        }
+        let (keys, mut rest) = states.columns().split_at(self.grouping.keys.len());
+        let one = self.find(keys)?;
+        let groups = Groups::new(one, &self.groups, states.num_rows(), self.len());
+        for (function, fold) in self.grouping.functions.iter().zip(&mut self.folds) {
+            fold.merge(rest.split_off(..function.state.len()).expect("it has a state"), groups)?;
+        }
+        Ok(())
+    }
+
+    fn send(
+        mut self,
+        schema: &SchemaRef,
+        columns_of: impl Fn(&mut dyn Fold) -> Res<Vec<ArrayRef>>,
+        out: Out<'_>,
+    ) -> Res {
+        let rows = self.len();
+        if rows == 0 {
+            return Ok(());
+        }
+        let mut columns =
+            self.keys.take().map_or(Ok(Vec::new()), |mut keys| keys.emit(EmitTo::All))?;
+        for mut fold in self.folds {
+            columns.extend(columns_of(&mut *fold)?);
+        }
+        batch::slices(batch::make(schema, columns, rows)?, BATCH_ROWS).try_for_each(out)
+    }
+
+    pub fn send_states(self, out: Out<'_>) -> Res {
+        let schema = &self.grouping.states;
+        self.send(schema, |fold| fold.states(), out)
+    }
+
+    pub fn send_values(self, out: Out<'_>) -> Res {
+        let (schema, groups) = (&self.grouping.values, self.len());
+        self.send(schema, |fold| Ok(vec![fold.values(groups)?]), out)
+    }
+}

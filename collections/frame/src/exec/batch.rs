@@ -1,0 +1,143 @@
+//! Making, measuring and cutting Arrow batches.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray, RecordBatch};
+use arrow::array::{RecordBatchOptions, UInt32Array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{ByteViewType, DataType, Field, Schema, SchemaRef};
+
+use crate::fault::Res;
+
+/// The schema that batches of `schema` have: every column may hold nulls.
+pub fn loose(schema: &Schema) -> SchemaRef {
+    schema_of(schema.fields().iter().map(|field| (field.name(), field.data_type().clone())))
+}
+
+pub fn schema_of<N: Into<String>>(columns: impl IntoIterator<Item = (N, DataType)>) -> SchemaRef {
+    let fields = columns.into_iter().map(|(name, of)| Field::new(name, of, true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// A schema whose names do not matter.
+pub fn unnamed(types: impl IntoIterator<Item = DataType>) -> SchemaRef {
+    schema_of(types.into_iter().enumerate().map(|(at, of)| (format!("c{at}"), of)))
+}
+
+/// `array` as another type. A value that does not fit is an error, not a null.
+pub fn cast(array: &ArrayRef, to: &DataType) -> Res<ArrayRef> {
+    if array.data_type() == to {
+        return Ok(array.clone());
+    }
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// A batch of `schema`, to whose types the columns are cast.
+pub fn make(schema: &SchemaRef, mut columns: Vec<ArrayRef>, rows: usize) -> Res<RecordBatch> {
+    for (column, field) in columns.iter_mut().zip(schema.fields()) {
+        if column.data_type() != field.data_type() {
+            *column = cast(column, field.data_type())?;
+        }
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
+}
+
+pub fn take(array: &dyn Array, rows: &UInt32Array) -> Res<ArrayRef> {
+    Ok(arrow::compute::take(array, rows, None)?)
+}
+
+pub fn concat(arrays: &[ArrayRef], of: &DataType) -> Res<ArrayRef> {
+    Ok(match arrays {
+        [] => arrow::array::new_empty_array(of),
+        [one] => one.clone(),
+        _ => arrow::compute::concat(&arrays.iter().map(|array| &**array).collect::<Vec<_>>())?,
+    })
+}
+
+/// What an array takes once it shares nothing with another.
+pub fn array_bytes(array: &dyn Array) -> usize {
+    fn of_views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
+        let long = !array.data_buffers().is_empty();
+        16 * array.len() + if long { array.total_buffer_bytes_used() } else { 0 }
+    }
+    let nulls = array.nulls().map_or(0, |nulls| nulls.len() / 8);
+    nulls
+        + match array.data_type() {
+            DataType::Utf8View => of_views(array.as_string_view()),
+            DataType::BinaryView => of_views(array.as_binary_view()),
+            DataType::Struct(_) => array.as_struct().columns().iter().map(|c| array_bytes(c)).sum(),
+            DataType::List(_) => {
+                let (list, ends) = (array.as_list::<i32>(), array.as_list::<i32>().value_offsets());
+                let (first, last) = (ends[0] as usize, ends[list.len()] as usize);
+                4 * list.len() + array_bytes(&list.values().slice(first, last - first))
+            }
+            other => other.primitive_width().map_or_else(
+                || array.to_data().get_slice_memory_size().unwrap_or(0),
+                |width| width * array.len(),
+            ),
+        }
+}
+
+pub fn bytes(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| array_bytes(column)).sum()
+}
+
+/// Lets go of the strings that an array of views holds on to and does not show.
+pub fn compact(array: &ArrayRef) -> ArrayRef {
+    fn of_views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Option<ArrayRef> {
+        let held: usize = array.data_buffers().iter().map(|buffer| buffer.len()).sum();
+        let wasteful = held > 0 && held > array.total_buffer_bytes_used() / 8 * 9;
+        wasteful.then(|| Arc::new(array.gc()) as _)
+    }
+    let compacted = match array.data_type() {
+        DataType::Utf8View => of_views(array.as_string_view()),
+        DataType::BinaryView => of_views(array.as_binary_view()),
+        _ => None,
+    };
+    compacted.unwrap_or_else(|| array.clone())
+}
+
+/// A copy that shares no memory with `array`.
+pub fn owned(array: &ArrayRef) -> Res<ArrayRef> {
+    Ok(match array.data_type() {
+        DataType::Utf8View => Arc::new(array.as_string_view().gc()),
+        DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
+        _ => take(array, &UInt32Array::from_iter_values(0..array.len() as u32))?,
+    })
+}
+
+/// Calls `visit` with slices of at most `most` bytes, or of one row, and the size of each.
+pub fn each_slice(
+    batch: RecordBatch,
+    most: usize,
+    visit: &mut dyn FnMut(RecordBatch, usize) -> Res,
+) -> Res {
+    let (size, rows) = (bytes(&batch), batch.num_rows());
+    if size <= most || rows <= 1 {
+        return visit(batch, size);
+    }
+    let step = rows.div_ceil(size.div_ceil(most)).min(rows.div_ceil(2));
+    let mut slices = (0..rows).step_by(step).map(|at| batch.slice(at, step.min(rows - at)));
+    slices.try_for_each(|slice| each_slice(slice, most, visit))
+}
+
+/// A batch in slices of `rows`.
+pub fn slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBatch> {
+    let len = batch.num_rows();
+    (0..len).step_by(rows).map(move |at| batch.slice(at, rows.min(len - at)))
+}
+
+/// The width and the bytes of a column of plain numbers or times without nulls.
+pub fn plain(array: &dyn Array) -> Option<(usize, arrow::buffer::Buffer)> {
+    let width = array.data_type().primitive_width().filter(|_| array.null_count() == 0)?;
+    let data = array.to_data();
+    Some((width, data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)))
+}
+
+/// Whether all rows are seen at a glance to be the same.
+pub fn is_constant(array: &dyn Array) -> bool {
+    plain(array).is_some_and(|(width, bytes)| {
+        bytes.len() >= width && bytes[width..] == bytes[..bytes.len() - width]
+    })
+}

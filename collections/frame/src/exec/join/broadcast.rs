@@ -1,0 +1,298 @@
+//! A join whose built side fits in memory: it is built once, and every task probes it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use tidemill_runtime::spill::codec;
+
+use super::index::Header;
+use super::probe::{Prober, send_alone, unset};
+use super::spec::{Alone, Spec};
+use super::{Hint, Index, SharedIndex};
+use crate::exec::eval::evaluate;
+use crate::exec::sizes::BATCH_ROWS;
+use crate::exec::store::{self, Encoded, Layout, Stored};
+use crate::exec::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Source, Step, batch};
+use crate::fault::Res;
+
+/// Builds the index (partition 0) or puts each carried column together (partition 1), as chunks.
+struct Build {
+    spec: Arc<Spec>,
+    side: usize,
+    layout: Layout,
+    rows: usize,
+    /// About the size of the keys, and of the largest carried column.
+    bytes: [usize; 2],
+}
+
+/// The size of each column of `stored`, by the share that its type suggests.
+fn column_bytes(stored: &Stored) -> Vec<usize> {
+    let (rows, fields) = (stored.rows() as usize, stored.layout.schema.fields());
+    let fixed =
+        fields.iter().map(|field| field.data_type().primitive_width().map(|width| width * rows));
+    let rest = (stored.bytes() as usize).saturating_sub(fixed.clone().flatten().sum());
+    fixed.map(|bytes| bytes.unwrap_or(rest)).collect()
+}
+
+impl Source for Build {
+    fn name(&self) -> String {
+        "build".into()
+    }
+
+    fn partitions(&self) -> usize {
+        2
+    }
+
+    fn weight(&self, _: usize) -> u64 {
+        16 * self.rows as u64
+    }
+
+    fn memory(&self, sizes: Sizes) -> usize {
+        Index::memory(self.rows, self.bytes[0]).max(2 * self.bytes[1]) + 2 * sizes.chunk()
+    }
+
+    fn sends(&self) -> bool {
+        true
+    }
+
+    fn read(&self, cx: Cx<'_>, partition: usize, _: Out<'_>) -> Res {
+        let batches = || store::read(cx, &self.layout.schema, self.layout.pieces());
+        if partition == 0 {
+            let keys = &self.spec.keys[self.side];
+            let _lease = cx.lease("join index", Index::memory(self.rows, self.bytes[0]) / 4 * 3)?;
+            let mut columns = keys
+                .iter()
+                .map(|key| Gatherer::new(key.data_type(), self.rows))
+                .collect::<Vec<_>>();
+            for batch in batches()? {
+                columns
+                    .iter_mut()
+                    .zip(evaluate(keys, &batch?)?)
+                    .try_for_each(|(all, more)| all.push(more))?;
+            }
+            let columns = columns.into_iter().map(Gatherer::finish).collect::<Res<Vec<_>>>()?;
+            let index = Index::build(&columns, self.rows, self.spec.nulls_match)?;
+            drop(columns);
+            index.parts().into_iter().try_for_each(|part| cx.send_marks(part))?;
+            return cx.note(&index.header);
+        }
+        let _lease = cx.lease("join column", self.bytes[1])?;
+        for at in self.spec.carried(self.side) {
+            let mut column = Gatherer::new(self.layout.schema.field(at).data_type(), self.rows);
+            batches()?.try_for_each(|batch| column.push(batch?.column(at).clone()))?;
+            let column = column.finish()?;
+            let column = batch::make(
+                &batch::unnamed([column.data_type().clone()]),
+                vec![column],
+                self.rows,
+            )?;
+            Encoded::send(&[Encoded::new(&column)?], cx.task, cx.data_port(), 0)?;
+        }
+        Ok(())
+    }
+}
+
+/// Copies arrays into one as they come, so that the chunks which they lie in need not stay pinned.
+struct Gatherer(arrow::compute::BatchCoalescer);
+
+impl Gatherer {
+    fn new(of: &arrow::datatypes::DataType, rows: usize) -> Self {
+        Self(arrow::compute::BatchCoalescer::new(batch::unnamed([of.clone()]), rows.max(1)))
+    }
+
+    fn push(&mut self, array: ArrayRef) -> Res {
+        let array = match array.data_type().is_primitive() {
+            true => array,
+            false => batch::owned(&array)?,
+        };
+        let rows = array.len();
+        Ok(self.0.push_batch(batch::make(&self.0.schema(), vec![array], rows)?)?)
+    }
+
+    fn finish(mut self) -> Res<ArrayRef> {
+        self.0.finish_buffered_batch()?;
+        let whole = self
+            .0
+            .next_completed_batch()
+            .unwrap_or_else(|| RecordBatch::new_empty(self.0.schema()));
+        Ok(whole.column(0).clone())
+    }
+}
+
+/// The chunks of a built side, by the ids of their inputs.
+#[derive(Clone)]
+struct Table {
+    spec: Arc<Spec>,
+    side: usize,
+    index: Arc<SharedIndex>,
+    columns: u64,
+    carried: Vec<usize>,
+}
+
+impl Table {
+    fn columns(&self, cx: Cx<'_>) -> Res<Vec<Option<ArrayRef>>> {
+        let schema = &self.spec.sides[self.side];
+        let mut columns = vec![None; schema.fields().len()];
+        for (&at, chunk) in self.carried.iter().zip(cx.chunks(self.columns)) {
+            let own = batch::unnamed([schema.field(at).data_type().clone()]);
+            columns[at] = Some(
+                store::decode_all(&own, store::share(cx.task.pin(chunk)?))?[0].column(0).clone(),
+            );
+        }
+        Ok(columns)
+    }
+}
+
+struct Probing<'a>(Prober<'a>, Cx<'a>, #[expect(dead_code)] tidemill_runtime::spill::Lease);
+
+impl Step for Table {
+    fn name(&self) -> &str {
+        "join"
+    }
+
+    fn memory(&self, _: Sizes) -> usize {
+        if self.spec.alone[self.side] == Alone::None { 0 } else { self.index.header.rows / 4 }
+    }
+
+    fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
+        let prober =
+            Prober::new(&self.spec, cx, self.side, self.index.open(cx)?, self.columns(cx)?);
+        Ok(Box::new(Probing(prober, cx, cx.lease("matches", self.memory(cx.sizes) / 2)?)))
+    }
+}
+
+impl Operator for Probing<'_> {
+    fn push(&mut self, batch: RecordBatch, out: Out<'_>) -> Res {
+        self.0.probe(&batch, &mut unset(batch.num_rows()), true, out)
+    }
+
+    fn finish(&mut self, _: Out<'_>) -> Res {
+        self.0.marks.take().map_or(Ok(()), |marks| self.1.send_marks(marks.as_slice()))
+    }
+}
+
+/// The built rows that come out alone, by the marks that all the probing tasks sent.
+struct Rest(Table, Vec<u64>);
+
+impl Rest {
+    const PARTITION_ROWS: usize = 32 * BATCH_ROWS;
+}
+
+impl Source for Rest {
+    fn name(&self) -> String {
+        "rest of join".into()
+    }
+
+    fn partitions(&self) -> usize {
+        self.0.index.header.rows.div_ceil(Self::PARTITION_ROWS)
+    }
+
+    fn weight(&self, _: usize) -> u64 {
+        16 * Self::PARTITION_ROWS as u64
+    }
+
+    fn memory(&self, _: Sizes) -> usize {
+        Self::PARTITION_ROWS
+    }
+
+    fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
+        let (Self(table, inputs), start) = (self, partition * Self::PARTITION_ROWS);
+        let len = Self::PARTITION_ROWS.min(table.index.header.rows - start);
+        let mut marks = vec![0u8; len.div_ceil(8)];
+        for chunk in inputs.iter().flat_map(|&input| cx.chunks(input)) {
+            let more = cx.task.pin_range(chunk, start / 8..start / 8 + marks.len())?;
+            marks.iter_mut().zip(more.bytes()).for_each(|(all, more)| *all |= more);
+        }
+        let (marks, columns) = (BooleanBuffer::new(marks.into(), 0, len), table.columns(cx)?);
+        (0..len).step_by(BATCH_ROWS).try_for_each(|at| {
+            let rows = BATCH_ROWS.min(len - at);
+            let column = |column: usize| {
+                columns[column].as_ref().expect("it is carried").slice(start + at, rows)
+            };
+            send_alone(&table.spec, table.side, column, marks.slice(at, rows), out)
+        })
+    }
+}
+
+/// A side of a join that has been built.
+pub struct Built {
+    table: Table,
+    /// The index and the columns.
+    inputs: [Input; 2],
+    pub bytes: usize,
+}
+
+impl Built {
+    /// What the other side's scan can drop rows by, given which of its columns the keys are.
+    pub fn hint(&self, columns: Vec<usize>) -> Option<Hint> {
+        let Table { spec, side, index, .. } = &self.table;
+        let helps = spec.drops_unmatched(1 - side) && !columns.is_empty();
+        helps.then(|| Hint { columns, index: index.clone(), input: self.inputs[0].clone() })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.table.index.header
+    }
+
+    /// The same table, for a join that reads no more of it.
+    pub fn for_spec(mut self, spec: Spec) -> Self {
+        self.table.spec = Arc::new(spec);
+        self
+    }
+}
+
+impl Engine {
+    /// Whether a side can be built beside the tables that a pipe holds already.
+    pub(super) fn fits(&self, side: &Stored, beside: usize) -> bool {
+        let (rows, bytes) = (side.rows() as usize, side.bytes() as usize);
+        let widest = column_bytes(side).into_iter().max().unwrap_or(0);
+        bytes + 12 * rows + beside <= self.sizes.broadcast()
+            && Index::memory(rows, 8 * rows).max(widest / 2 * 5) <= self.sizes.room
+            && rows < 1 << 31
+    }
+
+    pub(super) async fn build(&self, spec: Spec, side: usize, stored: &Stored) -> Res<Built> {
+        let (spec, sizes, rows) = (Arc::new(spec), column_bytes(stored), stored.rows() as usize);
+        let types = Vec::from_iter(spec.keys[side].iter().map(|key| key.data_type().clone()));
+        let key_bytes = types.iter().map(|of| of.primitive_width().map(|width| width * rows));
+        let key_bytes =
+            key_bytes.sum::<Option<usize>>().map_or(stored.bytes() as usize, |bytes| bytes / 3);
+        let bytes = [key_bytes, spec.carried(side).iter().map(|&at| sizes[at]).max().unwrap_or(0)];
+        let build = Build { spec: spec.clone(), side, layout: stored.layout.clone(), rows, bytes };
+        let ran =
+            self.run_direct(Rel::new(spec.schema.clone(), build, stored.inputs.clone())).await?;
+        let inputs = [Input::new(ran.marks), Input::new(ran.data)];
+        let index = Index::shared(codec::decode(&ran.notes[0])?, &types, inputs[0].id);
+        let bytes = inputs
+            .iter()
+            .flat_map(|input| input.outputs.chunks())
+            .map(|chunk| chunk.bytes() as usize)
+            .sum();
+        Ok(Built {
+            table: Table { carried: spec.carried(side), spec, side, index, columns: inputs[1].id },
+            inputs,
+            bytes,
+        })
+    }
+
+    pub(super) async fn probe(&self, built: Built, mut other: Rel) -> Res<Rel> {
+        let Built { table, inputs, bytes } = built;
+        if other.broadcast > 0 && other.broadcast + bytes > self.sizes.broadcast() {
+            other = self.store(other).await?.rel();
+        }
+        let schema = table.spec.schema.clone();
+        let mut probed = other.then(schema.clone(), table.clone()).reading(&inputs);
+        probed.broadcast += bytes;
+        if table.spec.alone[table.side] == Alone::None {
+            return Ok(probed);
+        }
+        let (pairs, marks) = self.store_marking(probed).await?;
+        let mut marks: Vec<Input> = marks.into_iter().map(Input::new).collect();
+        let (has_pairs, rest) =
+            (table.spec.pairs, Rest(table, marks.iter().map(|input| input.id).collect()));
+        marks.push(inputs[1].clone());
+        let rest = Rel { broadcast: bytes, ..Rel::new(schema.clone(), rest, marks) };
+        Ok(Rel::union(schema, has_pairs.then(|| pairs.rel()).into_iter().chain([rest])))
+    }
+}

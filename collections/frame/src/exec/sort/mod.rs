@@ -1,0 +1,223 @@
+//! Sorting: tasks sort runs of their rows and store them in slices, and the first key of each slice
+//! then says how to cut all the runs into ranges that one task each can merge. Rows are stored once.
+
+mod merge;
+mod order;
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, Scalar};
+use arrow::compute::kernels::cmp;
+use arrow::datatypes::SchemaRef;
+use datafusion_common::DFSchema;
+use datafusion_expr::SortExpr;
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::spill::{Lease, codec};
+
+use merge::{Merge, Run, Slice};
+pub use order::{Order, Sorter};
+
+use super::store::{Encoded, Piece, Span};
+use super::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
+use crate::fault::Res;
+
+/// How many runs are merged at once. A range overlaps a slice at each end of each.
+fn fan_in(sizes: Sizes) -> usize {
+    sizes.sort() / slice_bytes(sizes) / 3
+}
+
+fn slice_bytes(sizes: Sizes) -> usize {
+    (sizes.sort() / 512).max(8 << 10)
+}
+
+/// Ends a pipe by storing sorted runs.
+struct MakeRuns {
+    order: Arc<Order>,
+    schema: SchemaRef,
+    /// How many rows are wanted in the end.
+    most: usize,
+    /// Whether its rows come in order, so that all of them make one run.
+    is_merged: bool,
+}
+
+/// The slices of one run.
+#[derive(Default, Serialize, Deserialize)]
+struct Note(Vec<SliceNote>);
+
+#[derive(Serialize, Deserialize)]
+struct SliceNote {
+    first_key: Vec<u8>,
+    /// Its place in its chunk. One that starts at 0 is the first of the next chunk.
+    bytes: std::ops::Range<usize>,
+    rows: u64,
+}
+
+struct Making<'a> {
+    step: &'a MakeRuns,
+    cx: Cx<'a>,
+    sorter: Sorter<'a>,
+    /// The first key of the last row that is still among the best.
+    worst: Option<Scalar<ArrayRef>>,
+    lease: Lease,
+}
+
+impl Step for MakeRuns {
+    fn name(&self) -> &str {
+        "sort"
+    }
+
+    fn memory(&self, sizes: Sizes) -> usize {
+        let held = if self.is_merged { sizes.chunk() } else { sizes.sort() / 4 * 7 };
+        held.min(self.most.saturating_mul(1 << 10).saturating_add(8 * sizes.batch()))
+            + 2 * sizes.chunk()
+    }
+
+    fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
+        let (sorter, lease) =
+            (Sorter::new(&self.order, self.schema.clone()), cx.lease("rows to sort", 0)?);
+        Ok(Box::new(Making { step: self, cx, sorter, worst: None, lease }))
+    }
+}
+
+impl Making<'_> {
+    /// Drops the rows that are sure not to be among the best.
+    fn contenders(&self, batch: RecordBatch) -> Res<RecordBatch> {
+        let (Some(worst), (key, options)) = (&self.worst, &self.step.order.keys[0]) else {
+            return Ok(batch);
+        };
+        let values = datafusion_common::float_semantics::normalize_floats(&key.values(&batch)?);
+        let good = if options.descending {
+            cmp::gt_eq(&values, worst)
+        } else {
+            cmp::lt_eq(&values, worst)
+        };
+        let (good, nulls) = good?.into_parts();
+        let good = nulls.map_or_else(|| good.clone(), |nulls| &good | &!nulls.inner());
+        Ok(arrow::compute::filter_record_batch(&batch, &BooleanArray::new(good, None))?)
+    }
+
+    fn keep_best(&mut self) -> Res {
+        let best = self.sorter.take(self.step.most)?;
+        let last = self.step.order.keys[0].0.values(&best.slice(best.num_rows() - 1, 1))?;
+        if last.logical_null_count() == 0 && !last.data_type().is_nested() {
+            self.worst = Some(Scalar::new(datafusion_common::float_semantics::normalize_floats(
+                &batch::compact(&last),
+            )));
+        }
+        self.sorter.push(&best)
+    }
+}
+
+impl Operator for Making<'_> {
+    fn push(&mut self, batch: RecordBatch, out: Out<'_>) -> Res {
+        let (sizes, batch) = (self.cx.sizes, self.contenders(batch)?);
+        let full = if self.step.is_merged { sizes.chunk() } else { sizes.sort() };
+        batch::each_slice(batch, full / 4, &mut |batch, _| {
+            if batch.num_rows() > 0 {
+                self.sorter.push(&batch)?;
+            }
+            self.cx.cover(&mut self.lease, self.sorter.bytes() / 2 * 3)?;
+            if self.sorter.rows() > self.step.most.saturating_mul(2) {
+                self.keep_best()?;
+            }
+            if self.sorter.bytes() > full { self.finish(out) } else { Ok(()) }
+        })
+    }
+
+    fn finish(&mut self, _: Out<'_>) -> Res {
+        if self.sorter.rows() == 0 {
+            return Ok(());
+        }
+        let (cx, mut note, mut encoded, mut at) = (self.cx, Note::default(), Vec::new(), 0);
+        let send =
+            |encoded: &[Encoded]| Encoded::send(encoded, cx.task, cx.data_port(), cx.sizes.chunk());
+        batch::each_slice(
+            self.sorter.take(self.step.most)?,
+            slice_bytes(cx.sizes),
+            &mut |slice, _| {
+                let (next, first_key) = (Encoded::new(&slice)?, self.step.order.key(&slice, 0)?);
+                if at > 0 && at + next.len() > cx.sizes.chunk() {
+                    cx.task.yield_now()?;
+                    send(&std::mem::take(&mut encoded))?;
+                    at = 0;
+                }
+                note.0.push(SliceNote {
+                    first_key,
+                    bytes: at..at + next.len(),
+                    rows: slice.num_rows() as u64,
+                });
+                at += next.len();
+                encoded.push(next);
+                Ok(())
+            },
+        )?;
+        send(&encoded)?;
+        cx.note(&note)
+    }
+}
+
+impl Engine {
+    /// Sorts stably. With `most`, rows after so many may be left out.
+    pub(super) async fn sort(
+        &self,
+        input: Rel,
+        keys: &[SortExpr],
+        of: &DFSchema,
+        most: Option<usize>,
+    ) -> Res<Rel> {
+        if keys.is_empty() {
+            return Ok(input);
+        }
+        let (order, schema) = (Arc::new(Order::new(keys, of)?), input.schema.clone());
+        let most = most.unwrap_or(usize::MAX).max(1);
+        let step =
+            |is_merged| MakeRuns { order: order.clone(), schema: schema.clone(), most, is_merged };
+        let merged = |runs: Vec<Run>, inputs: &[Input]| {
+            let merge = Merge::new(order.clone(), schema.clone(), runs, self.sizes);
+            let read = inputs.iter().filter(|input| merge.reads(input.id)).cloned().collect();
+            Rel::new(schema.clone(), merge, read)
+        };
+        let (mut runs, mut inputs) = self.runs(input.end(step(false))).await?;
+        while runs.len() > fan_in(self.sizes) {
+            // Only as many are merged early as it takes for the rest to be merged at once.
+            let fan_in = fan_in(self.sizes);
+            let (mut surplus, mut rest, mut longer) =
+                (runs.len() - fan_in, runs.into_iter(), Vec::new());
+            while surplus > 0 && rest.len() > 1 {
+                let group: Vec<Run> = rest.by_ref().take(fan_in.min(surplus + 1)).collect();
+                surplus -= group.len() - 1;
+                let (parts, more) = self.runs(merged(group, &inputs).end(step(true))).await?;
+                longer.push(parts.into_iter().flatten().collect());
+                inputs.extend(more);
+            }
+            runs = longer.into_iter().chain(rest).collect();
+            inputs.retain(|input| runs.iter().flatten().any(|slice| slice.piece.input == input.id));
+        }
+        Ok(merged(runs, &inputs))
+    }
+
+    async fn runs(&self, rel: Rel) -> Res<(Vec<Run>, Vec<Input>)> {
+        let (mut runs, mut inputs) = (Vec::new(), Vec::new());
+        for ran in self.run(rel).await? {
+            let (input, mut chunks) = (Input::new(ran.data), 0);
+            for note in &ran.notes {
+                let slice = |SliceNote { first_key, bytes, rows }| {
+                    chunks += usize::from(bytes.start == 0);
+                    let (len, span) = (bytes.len() as u64, Span::Bytes(bytes));
+                    let piece = Piece {
+                        input: input.id,
+                        chunks: chunks - 1..chunks,
+                        span,
+                        skip: 0,
+                        rows,
+                        bytes: len,
+                    };
+                    Slice { first_key, piece }
+                };
+                runs.push(codec::decode::<Note>(note)?.0.into_iter().map(slice).collect());
+            }
+            inputs.push(input);
+        }
+        Ok((runs, inputs))
+    }
+}

@@ -1,0 +1,356 @@
+//! The values of one window function, row by row. The common ones are computed here in bounded
+//! memory, and the rest by DataFusion's operators, which hold a frame or a whole partition.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array};
+use arrow::compute::SortOptions;
+use arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt64Type};
+use datafusion_common::{DFSchema, ScalarValue};
+use datafusion_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
+use datafusion_expr::{Expr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit};
+use datafusion_physical_expr::window::WindowExpr;
+use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion_physical_plan::InputOrderMode;
+use datafusion_physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
+
+use super::cursor::{Changes, Open, Queue};
+use super::sliding::Sliding;
+use crate::exec::aggregate::{self, Groups};
+use crate::exec::eval::{Eval, physical};
+use crate::exec::hosted::Hosted;
+use crate::exec::sizes::BATCH_ROWS;
+use crate::exec::{Cx, batch};
+use crate::fault::Res;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rank {
+    Row,
+    Least,
+    Dense,
+}
+
+/// Functions of a row's place and of the size of its partition.
+#[derive(Clone, Copy)]
+enum Place {
+    Percent,
+    Cumulative,
+    Tile(u64),
+}
+
+enum Kind {
+    Rank(Rank),
+    Place(Place, aggregate::Function, Sliding),
+    Shift { value: Eval, rows: i64, default: ScalarValue },
+    Whole(aggregate::Function),
+    Sliding(Sliding),
+    Hosted(Arc<dyn WindowExpr>, SchemaRef, Option<LexOrdering>),
+}
+
+pub struct Function {
+    partition: Vec<Eval>,
+    order: Vec<Eval>,
+    kind: Kind,
+    pub of: DataType,
+}
+
+fn integer(expr: &Expr) -> Option<i64> {
+    match expr.as_literal()?.cast_to(&DataType::Int64) {
+        Ok(ScalarValue::Int64(value)) => value,
+        _ => None,
+    }
+}
+
+impl Kind {
+    fn own(call: &WindowFunction, schema: &DFSchema, of: &DataType) -> Res<Option<Self>> {
+        let (params, frame) = (&call.params, &call.params.window_frame);
+        let place = |place| {
+            let count = aggregate::Function::new(
+                &crate::plan::aggregate_call("count", vec![lit(1)]),
+                schema,
+            )?;
+            Res::Ok(Self::Place(place, count, Sliding::rows_up_to_peers(schema)?))
+        };
+        if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun {
+            let reaches = |bound: &WindowFrameBound| {
+                bound.is_unbounded()
+                    || (params.order_by.is_empty() && frame.units != WindowFrameUnits::Rows)
+            };
+            if reaches(&frame.start_bound) && reaches(&frame.end_bound) {
+                let (args, filter) = (params.args.clone(), params.filter.clone());
+                let plain = AggregateFunction::new_udf(
+                    function.clone(),
+                    args,
+                    params.distinct,
+                    filter,
+                    Vec::new(),
+                    params.null_treatment,
+                );
+                return Ok(Some(Self::Whole(aggregate::Function::new(
+                    &Expr::AggregateFunction(plain),
+                    schema,
+                )?)));
+            }
+            return Ok(Sliding::new(call, schema, of)?.map(Self::Sliding));
+        }
+        Ok(Some(match (call.fun.name(), &params.args[..]) {
+            ("row_number", _) => Self::Rank(Rank::Row),
+            ("rank", _) => Self::Rank(Rank::Least),
+            ("dense_rank", _) => Self::Rank(Rank::Dense),
+            ("percent_rank", _) => place(Place::Percent)?,
+            ("cume_dist", _) => place(Place::Cumulative)?,
+            ("ntile", [tiles]) if let Some(tiles @ 1..) = integer(tiles) => {
+                place(Place::Tile(tiles as u64))?
+            }
+            (name @ ("lag" | "lead"), [value, rest @ ..])
+                if params.null_treatment != Some(NullTreatment::IgnoreNulls)
+                    && let Some(rows) = rest.first().map_or(Some(1), integer)
+                    && let Some(default) =
+                        rest.get(1).map_or(Some(&ScalarValue::Null), Expr::as_literal) =>
+            {
+                let rows = if name == "lag" { rows } else { rows.saturating_neg() };
+                Self::Shift {
+                    value: Eval::new(value, schema)?,
+                    rows,
+                    default: default.cast_to(of)?,
+                }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    fn hosted(call: &WindowFunction, schema: &DFSchema) -> Res<Self> {
+        let (params, own) = (&call.params, batch::loose(schema.as_arrow()));
+        let all = |exprs: &[Expr]| {
+            exprs.iter().map(|expr| physical(expr, schema)).collect::<Res<Vec<_>>>()
+        };
+        let key = |key: &datafusion_expr::SortExpr| {
+            Ok(PhysicalSortExpr::new(
+                physical(&key.expr, schema)?,
+                SortOptions::new(!key.asc, key.nulls_first),
+            ))
+        };
+        let (partition, order) =
+            (all(&params.partition_by)?, params.order_by.iter().map(key).collect::<Res<Vec<_>>>()?);
+        let filter = params.filter.as_ref().map(|filter| physical(filter, schema)).transpose()?;
+        let (frame, skips_nulls) = (
+            Arc::new(params.window_frame.clone()),
+            params.null_treatment == Some(NullTreatment::IgnoreNulls),
+        );
+        let expr = create_window_expr(
+            &call.fun,
+            "__window".into(),
+            &all(&params.args)?,
+            &partition,
+            &order,
+            frame,
+            own.clone(),
+            skips_nulls,
+            params.distinct,
+            filter,
+        )?;
+        let ascending = partition
+            .into_iter()
+            .map(|key| PhysicalSortExpr::new(key, SortOptions::new(false, false)));
+        Ok(Self::Hosted(expr, own, LexOrdering::new(ascending.chain(order))))
+    }
+}
+
+impl Function {
+    pub fn new(call: &WindowFunction, schema: &DFSchema, of: DataType) -> Res<Self> {
+        Ok(Self {
+            partition: Eval::all(&call.params.partition_by, schema)?,
+            order: Eval::all(call.params.order_by.iter().map(|key| &key.expr), schema)?,
+            kind: Kind::own(call, schema, &of)?.map_or_else(|| Kind::hosted(call, schema), Ok)?,
+            of,
+        })
+    }
+
+    pub fn is_row_number(&self) -> bool {
+        matches!(self.kind, Kind::Rank(Rank::Row))
+    }
+
+    pub fn values<'a>(&'a self, cx: Cx<'a>, open: Open<'a>) -> Res<Queue<'a>> {
+        let (of, changes) =
+            (self.of.clone(), || [&self.partition, &self.order].map(|keys| Changes::new(keys)));
+        Ok(match &self.kind {
+            Kind::Rank(rank) => self.ranks(*rank, open)?,
+            Kind::Whole(function) => self.whole(function, of, cx, open)?,
+            Kind::Sliding(sliding) => sliding.values(cx, open()?, changes())?,
+            Kind::Shift { value, rows, default } => self.shift(value, *rows, default, open)?,
+            Kind::Hosted(expr, schema, order) => hosted(expr, schema, order, of, cx, open)?,
+            Kind::Place(place, count, up_to_peers) => {
+                let mut sizes = self.whole(count, DataType::Int64, cx, open)?;
+                let mut places = match place {
+                    Place::Percent => self.ranks(Rank::Least, open)?,
+                    Place::Tile(_) => self.ranks(Rank::Row, open)?,
+                    Place::Cumulative => up_to_peers.values(cx, open()?, changes())?,
+                };
+                let next = move || -> Res<ArrayRef> {
+                    let (sizes, places) = (
+                        sizes.take(BATCH_ROWS)?,
+                        batch::cast(&places.take(BATCH_ROWS)?, &DataType::UInt64)?,
+                    );
+                    let sizes = sizes
+                        .as_primitive::<Int64Type>()
+                        .values()
+                        .iter()
+                        .map(|&size| size.max(1) as u64);
+                    let both = places
+                        .as_primitive::<UInt64Type>()
+                        .values()
+                        .iter()
+                        .map(|&at| at.max(1))
+                        .zip(sizes);
+                    Ok(match *place {
+                        Place::Percent => Arc::new(Float64Array::from_iter_values(
+                            both.map(|(at, size)| (at - 1) as f64 / (size - 1).max(1) as f64),
+                        )),
+                        Place::Cumulative => Arc::new(Float64Array::from_iter_values(
+                            both.map(|(at, size)| at as f64 / size as f64),
+                        )),
+                        Place::Tile(tiles) => Arc::new(UInt64Array::from_iter_values(
+                            both.map(|(at, size)| tile(at - 1, size, tiles)),
+                        )),
+                    })
+                };
+                Queue::new(of, std::iter::repeat_with(next))
+            }
+        })
+    }
+
+    fn ranks<'a>(&'a self, rank: Rank, open: Open<'a>) -> Res<Queue<'a>> {
+        let (mut partitions, mut peers) =
+            (Changes::new(&self.partition), Changes::new(&self.order));
+        let (mut row, mut value) = (0, 0);
+        let ranks = open()?.map(move |batch| {
+            let batch = batch?;
+            let starts = partitions.of(&batch)?;
+            let changes = if rank == Rank::Row { starts.clone() } else { peers.of(&batch)? };
+            let ranks = starts.iter().zip(&changes).map(|(starts, changes)| {
+                (row, value) = if starts { (1, 0) } else { (row + 1, value) };
+                value = match rank {
+                    Rank::Dense => value + u64::from(starts || changes),
+                    Rank::Least if !starts && !changes => value,
+                    _ => row,
+                };
+                value
+            });
+            Ok(Arc::new(UInt64Array::from(Vec::from_iter(ranks))) as _)
+        });
+        Ok(Queue::new(DataType::UInt64, ranks))
+    }
+
+    fn shift<'a>(
+        &'a self,
+        value: &'a Eval,
+        rows: i64,
+        default: &'a ScalarValue,
+        open: Open<'a>,
+    ) -> Res<Queue<'a>> {
+        // A shifted row is of the same partition if its number has moved by as much.
+        let mut values = Queue::new(self.of.clone(), open()?.map(|batch| value.values(&batch?)))
+            .shifted(rows)?;
+        let (mut own, mut moved) =
+            (self.ranks(Rank::Row, open)?, self.ranks(Rank::Row, open)?.shifted(rows)?);
+        let next = move || {
+            let (own, moved) = (own.take(BATCH_ROWS)?, moved.take(BATCH_ROWS)?);
+            let (own, moved) =
+                (own.as_primitive::<UInt64Type>(), moved.as_primitive::<UInt64Type>());
+            let is_inside = |at| {
+                moved.is_valid(at) && own.value(at).wrapping_sub(moved.value(at)) as i64 == rows
+            };
+            let inside = BooleanArray::new(
+                arrow::buffer::BooleanBuffer::collect_bool(BATCH_ROWS, is_inside),
+                None,
+            );
+            Ok(arrow::compute::kernels::zip::zip(
+                &inside,
+                &values.take(BATCH_ROWS)?,
+                &default.to_scalar()?,
+            )?)
+        };
+        Ok(Queue::new(self.of.clone(), std::iter::repeat_with(next)))
+    }
+
+    fn whole<'a>(
+        &'a self,
+        function: &'a aggregate::Function,
+        of: DataType,
+        cx: Cx<'a>,
+        open: Open<'a>,
+    ) -> Res<Queue<'a>> {
+        let (mut fold, mut partitions, mut lease) =
+            (function.fold(true)?, Changes::new(&self.partition), cx.lease("window state", 0)?);
+        // The rows of each partition that has not been given its value. The last may go on.
+        let mut counts: Vec<u64> = Vec::new();
+        let runs = open()?.map(Some).chain([None]).map(move |batch| {
+            let mut ended = counts.len();
+            if let Some(batch) = batch.transpose()? {
+                let group = |starts: bool| {
+                    counts.extend(starts.then_some(0));
+                    *counts.last_mut().expect("the first row starts one") += 1;
+                    counts.len() - 1
+                };
+                let each = Vec::from_iter(partitions.of(&batch)?.iter().map(group));
+                let (values, filter) = function.arguments(&batch)?;
+                fold.update(
+                    &values,
+                    filter.as_ref(),
+                    Groups::new(None, &each, each.len(), counts.len()),
+                )?;
+                cx.cover(&mut lease, fold.bytes())?;
+                ended = counts.len() - 1;
+            }
+            let values = (ended > 0).then(|| fold.values(ended)).transpose()?;
+            Ok(values.map(|values| (values, counts.drain(..ended).collect())))
+        });
+        Ok(Queue::repeating(of, runs.filter_map(Result::transpose)))
+    }
+}
+
+/// The tile of the row at `at` among `size`. The first tiles have a row more than the rest.
+fn tile(at: u64, size: u64, tiles: u64) -> u64 {
+    let (small, larger) = (size / tiles, size % tiles);
+    let in_larger = larger * (small + 1);
+    1 + if at < in_larger { at / (small + 1) } else { larger + (at - in_larger) / small.max(1) }
+}
+
+fn hosted<'a>(
+    expr: &Arc<dyn WindowExpr>,
+    schema: &'a SchemaRef,
+    order: &Option<LexOrdering>,
+    of: DataType,
+    cx: Cx<'a>,
+    open: Open<'a>,
+) -> Res<Queue<'a>> {
+    let mut hosted = Hosted::new(schema.clone(), order.clone(), |input| {
+        Ok(match expr.uses_bounded_memory() {
+            true => Arc::new(BoundedWindowAggExec::try_new(
+                vec![expr.clone()],
+                input,
+                InputOrderMode::Sorted,
+                false,
+            )?),
+            false => Arc::new(WindowAggExec::try_new(vec![expr.clone()], input, false)?),
+        })
+    })?;
+    let (mut rows, mut lease) = (open()?.map(Some).chain([None]), cx.lease("window frame", 0)?);
+    let (mut held, mut width) = (0, 0);
+    let mut next = move || loop {
+        if let Some(batch) = hosted.next()? {
+            held -= batch.num_rows();
+            return Ok(batch.columns().last().cloned());
+        }
+        let Some(batch) = rows.next() else { return Ok(None) };
+        let columns = Vec::from_iter(0..schema.fields().len());
+        let batch = batch.transpose()?.map(|batch| batch.project(&columns)).transpose()?;
+        if let Some(batch) = &batch {
+            (held, width) =
+                (held + batch.num_rows(), width.max(batch::bytes(batch) / batch.num_rows()));
+            cx.cover(&mut lease, held * (2 * width + 96))?;
+        }
+        hosted.feed(batch)?;
+    };
+    Ok(Queue::new(of, std::iter::from_fn(move || next().transpose())))
+}
