@@ -6,6 +6,8 @@ mod bag;
 mod dataset;
 mod delayed;
 mod faults;
+#[cfg(feature = "frame")]
+mod frame;
 mod futures;
 mod inspect;
 mod limits;

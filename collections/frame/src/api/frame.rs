@@ -71,7 +71,7 @@ impl DataFrame {
         }
         let schemas = scans.iter().map(|scan| scan.schema()).collect();
         let built = Mutex::new((
-            build().map_err(|fault| fault.context(format_args!("in `{name}`")))?,
+            plan::with_stack(&build).map_err(|fault| fault.context(format_args!("in `{name}`")))?,
             schemas,
         ));
         Ok(Self { node: Arc::new(Node { name, build, scans, built, depth }), index: None })
@@ -105,9 +105,9 @@ impl DataFrame {
                 "in `{}`, after later rows had widened a column's type",
                 self.node.name
             );
-            *built = ((self.node.build)().map_err(|fault| fault.context(why))?, now);
+            *built = (plan::with_stack(&self.node.build).map_err(|fault| fault.context(why))?, now);
         }
-        Ok(built.0.clone())
+        Ok(plan::with_stack(|| built.0.clone()))
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -212,7 +212,7 @@ impl DataFrame {
     /// once a job has met a row that does not fit it.
     pub fn schema(&self) -> SchemaRef {
         let plan = self.plan().unwrap_or_else(|_| self.node.built.lock().0.clone());
-        let typed = plan::analyze(plan.clone()).unwrap_or(plan);
+        let typed = plan::with_stack(|| plan::analyze(plan.clone()).unwrap_or(plan));
         crate::exec::batch::loose(typed.schema().as_arrow())
     }
 

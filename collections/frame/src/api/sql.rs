@@ -144,6 +144,13 @@ impl VisitorMut for Pass<'_> {
         if self.sizes.1 > NODES_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
+        if let Some(exact) = exact_sum(expr) {
+            *expr = ast::Expr::value(ast::Value::Number(exact, false));
+        }
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<()> {
         match expr {
             _ if self.is_learning => {}
@@ -154,6 +161,28 @@ impl VisitorMut for Pass<'_> {
             _ => {}
         }
         ControlFlow::Continue(())
+    }
+}
+
+/// The sum or the difference of two numbers with decimals, as they are written. As floats, `0.06 + 0.01`
+/// would be less than `0.07`.
+fn exact_sum(expr: &ast::Expr) -> Option<String> {
+    let ast::Expr::BinaryOp { left, op, right } = expr else { return None };
+    let digits = |side: &ast::Expr| {
+        let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. }) = side
+        else {
+            return None;
+        };
+        let (whole, decimals) = text.split_once('.').unwrap_or((text, ""));
+        Some((format!("{whole}{decimals}").parse::<i64>().ok()?, decimals.len() as u32))
+    };
+    let (a, b) = (digits(left)?, digits(right)?);
+    let scale = Some(a.1.max(b.1)).filter(|scale| (1..=18).contains(scale))?;
+    let [a, b] = [a, b].map(|(digits, own)| i128::from(digits) * 10i128.pow(scale - own));
+    match op {
+        ast::BinaryOperator::Plus => Some(format!("{}e-{scale}", a + b)),
+        ast::BinaryOperator::Minus => Some(format!("{}e-{scale}", a - b)),
+        _ => None,
     }
 }
 
@@ -274,7 +303,7 @@ pub fn sql<'a>(
     tables: impl IntoIterator<Item = (&'a str, &'a DataFrame)>,
 ) -> Result<DataFrame> {
     let (query, tables) = (
-        parse(query)?,
+        crate::plan::with_stack(|| parse(query))?,
         Vec::from_iter(tables.into_iter().map(|(name, frame)| (name.to_owned(), frame.clone()))),
     );
     if let Some((_, (twice, _))) = tables

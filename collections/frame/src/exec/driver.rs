@@ -212,8 +212,9 @@ impl Driver {
     fn advance(mut self, plan: &mut Plan) -> Result<Vec<Port>> {
         let mut ports = Vec::new();
         while ports.is_empty() {
-            if let Poll::Ready(done) = self.work.poll_unpin(&mut Context::from_waker(Waker::noop()))
-            {
+            if let Poll::Ready(done) = crate::plan::with_stack(|| {
+                self.work.poll_unpin(&mut Context::from_waker(Waker::noop()))
+            }) {
                 return Ok(done?.into_iter().map(|sent| plan.given("result", sent)).collect());
             }
             let mut groups: Vec<Vec<Ask>> = Vec::new();

@@ -506,6 +506,12 @@ impl Operator for Storing<'_> {
     fn end_partition(&mut self, _: usize, _: Out<'_>) -> Res {
         self.1.end_partition(self.0)
     }
+
+    /// What a step sends only at the end of its task is a partition of its own.
+    fn finish(&mut self, _: Out<'_>) -> Res {
+        self.1.flush()?;
+        if self.1.sent.is_empty() { Ok(()) } else { self.1.end_partition(self.0) }
+    }
 }
 
 /// Ends a pipe by sending its rows to the planner.

@@ -108,7 +108,7 @@ pub fn analyze(plan: LogicalPlan) -> Res<LogicalPlan> {
 pub fn optimize(plan: LogicalPlan) -> Res<LogicalPlan> {
     let context = OptimizerContext::new_with_config_options(FUNCTIONS.options.clone());
     let context = context.with_query_execution_start_time(chrono::Utc::now());
-    Ok(Optimizer::new().optimize(analyze(plan)?, &context, |_, _| {})?)
+    super::with_stack(|| Ok(Optimizer::new().optimize(analyze(plan)?, &context, |_, _| {})?))
 }
 
 /// What SQL sees: the functions, and these tables alone.

@@ -28,3 +28,9 @@ pub fn is_worth_sharing(plan: &LogicalPlan) -> bool {
         _ => custom(plan).is_some_and(|node| matches!(*node.op, Op::Map(_))),
     }
 }
+
+/// Runs code that recurses through a plan, on a stack that is deep enough for the largest allowed.
+pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    const BYTES: usize = if cfg!(debug_assertions) { 48 << 20 } else { 6 << 20 };
+    stacker::maybe_grow(BYTES, 2 * BYTES, work)
+}

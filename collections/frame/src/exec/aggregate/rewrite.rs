@@ -46,8 +46,22 @@ fn named(prefix: &str, exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
 
 /// One aggregation for each set, one after the other.
 pub fn grouping_sets(node: &Aggregate, input: LogicalPlan) -> Res<LogicalPlan> {
-    let [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] = &node.group_expr[..] else {
-        refuse!("these grouping sets are not supported");
+    const CUBE_KEYS_MAX: usize = 12;
+    let sets: Vec<Vec<Expr>> = match &node.group_expr[..] {
+        [Expr::GroupingSet(GroupingSet::GroupingSets(sets))] => sets.clone(),
+        [Expr::GroupingSet(GroupingSet::Rollup(keys))] => {
+            (0..=keys.len()).map(|len| keys[..len].to_vec()).collect()
+        }
+        [Expr::GroupingSet(GroupingSet::Cube(keys))] if keys.len() <= CUBE_KEYS_MAX => {
+            let subset = |bits: usize| {
+                (0..keys.len())
+                    .filter(|at| bits >> at & 1 == 1)
+                    .map(|at| keys[at].clone())
+                    .collect()
+            };
+            (0..1 << keys.len()).map(subset).collect()
+        }
+        _ => refuse!("a CUBE can have {CUBE_KEYS_MAX} keys"),
     };
     let (all, (functions, values)) =
         (grouping_set_to_exprlist(&node.group_expr)?, named("__v", &node.aggr_expr));
