@@ -25,6 +25,7 @@ fn other_spellings_give_the_same_table() {
         format!("Sales of 2020\n\n{clean}"),
         format!("Sales,,\n,,\n{clean}"),
         format!("sep=,\n{clean}"),
+        format!(",When,\n{clean}"),
         "name;day;amount\nAnn;25.03.2020;1.234,5\nB, b;03.04.2020;-2\n".into(),
         "name\tday\tamount\nAnn\t3/25/20\t1,234.50\nB, b\t4/3/20\t-2\n".into(),
         "name, day, amount\nAnn, 25 Mar 2020, 1.2345e3\n\"B, b\", \"April 3, 2020\", \"-2\"\n"
@@ -90,6 +91,10 @@ fn a_malformed_row_is_named_or_listed() {
         DataFrame::read_csv(dir.path().join("bad.csv")).unwrap().select(["line", "column", "text"]);
     assert_eq!(shown(listed), "3004,2,4 3005,2,5,\"a\"b 3006,1,six,z");
     assert_mentions(&open(options()).unwrap_err(), &["exists already"]);
+    let numbers = "1,2\n3,4\n5,6\n";
+    let [units, totals] = [format!("a,b\nkm,kg\n{numbers}"), format!("a,b\n{numbers}Total,12\n")];
+    assert_mentions(&read(units, CsvOptions::new()).unwrap_err(), &["line 2", "units"]);
+    assert_mentions(&read(totals, CsvOptions::new()).unwrap_err(), &["line 5", "totals"]);
     let declared = read("a,b\n1,2\nx,3\n", CsvOptions::new().dtype("a", DataType::Int64));
     assert_mentions(&declared.unwrap_err(), &["line 3, column 1", "`dtype`"]);
 }

@@ -19,14 +19,21 @@ def plain(value: Any) -> Any:
     return "NaN" if isinstance(value, float) and str(value) == "nan" else value
 
 
+def without_times(kind: pa.DataType) -> pa.DataType:
+    """Python has no dates as late as some of these files have."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(without_times(field.type)) for field in kind])
+    return pa.int64() if pa.types.is_timestamp(kind) else kind
+
+
 def rows(table: pa.Table) -> list[Any]:
-    # Python has no dates as late as Spark's.
-    times = [pa.types.is_timestamp(field.type) for field in table.schema]
-    columns = [
-        column.cast(pa.timestamp("us", column.type.tz)).cast(pa.int64()) if is_time else column
-        for column, is_time in zip(table.columns, times, strict=True)
-    ]
-    return plain(pa.table(columns, names=table.column_names).to_pylist())
+    def comparable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        if pa.types.is_timestamp(column.type):
+            column = column.cast(pa.timestamp("us", column.type.tz))
+        kind = without_times(column.type)
+        return column if kind == column.type else column.cast(kind)
+
+    return plain(pa.table([comparable(column) for column in table.columns], names=table.column_names).to_pylist())
 
 
 def original(path: Path) -> list[Any]:

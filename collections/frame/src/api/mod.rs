@@ -1,5 +1,6 @@
 //! What programs use: frames, expressions and results.
 
+mod along;
 mod column;
 mod combine;
 mod compute;
@@ -16,11 +17,12 @@ mod stream;
 mod table;
 mod write;
 
+pub use along::Rolling;
 pub use column::{Column, Scalar};
 pub use combine::JoinType;
 pub use expr::{Expr, Operand, SortKey, When, call, coalesce, col, lit, when};
 pub use frame::DataFrame;
-pub use functions::{Rolling, count, max, mean, min, sum};
+pub use functions::{count, max, mean, min, sum};
 pub use group::GroupBy;
 pub use sql::sql;
 pub use stream::Stream;

@@ -78,7 +78,7 @@ impl Lazy for Next {
 pub struct Stream {
     frame: DataFrame,
     runtime: Runtime,
-    job: Option<BoxFuture<'static, Result<(Finished, Option<Rel>)>>>,
+    job: Option<BoxFuture<'static, Result<<Next as Lazy>::Output>>>,
     finished: Option<(Finished, VecDeque<Piece>)>,
     batches: std::vec::IntoIter<RecordBatch>,
 }

@@ -10,7 +10,7 @@ use tidemill_bag::plumbing::Packing;
 use tidemill_runtime::{Error, Finish, Lazy, OutputDir, OutputFile, Plan, Result};
 
 use crate::exec::store::Stored;
-use crate::exec::{Computed, Engine, Goal};
+use crate::exec::{Computed, Engine, Goal, Key};
 use crate::fault::{Res, outward, refuse};
 use crate::io::write::{self, FOLDER_MARKS, Format};
 use crate::{Compression, DataFrame};
@@ -214,7 +214,7 @@ impl WriteTable {
         })
     }
 
-    fn goal(&self) -> ((usize, &'static str), Arc<dyn Goal>) {
+    fn goal(&self) -> (Key, Arc<dyn Goal>) {
         (
             (Arc::as_ptr(&self.0).addr(), "write"),
             Arc::new(Writing(self.0.clone(), Mutex::default())),

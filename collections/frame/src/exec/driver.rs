@@ -78,11 +78,14 @@ pub struct Computed {
     layout: Arc<Mutex<Option<Layout>>>,
 }
 
-/// The goals of a plan, by a key that is the same for the same work.
+/// The same for the same work.
+pub type Key = (usize, &'static str);
+
+/// The goals of a plan.
 #[derive(Default)]
 struct Notes {
-    pending: Vec<((usize, &'static str), Arc<dyn Goal>)>,
-    lowered: Vec<((usize, &'static str), Arc<dyn Goal>, Computed)>,
+    pending: Vec<(Key, Arc<dyn Goal>)>,
+    lowered: Vec<(Key, Arc<dyn Goal>, Computed)>,
 }
 
 fn pours(goal: &dyn Goal) -> impl Iterator<Item = &Arc<dyn crate::io::Scan>> {
@@ -90,7 +93,7 @@ fn pours(goal: &dyn Goal) -> impl Iterator<Item = &Arc<dyn crate::io::Scan>> {
 }
 
 impl Computed {
-    pub fn declare(plan: &mut Plan, key: (usize, &'static str), goal: Arc<dyn Goal>) {
+    pub fn declare(plan: &mut Plan, key: Key, goal: Arc<dyn Goal>) {
         let Notes { pending, lowered } = plan.notes();
         if pending.iter().all(|(k, _)| *k != key) && lowered.iter().all(|(k, ..)| *k != key) {
             pours(&*goal).filter_map(|scan| scan.pour()).for_each(|pour| pour.declare(plan));
@@ -99,7 +102,7 @@ impl Computed {
     }
 
     /// Lowers this goal, and with it all that have been declared.
-    pub fn lower(plan: &mut Plan, key: (usize, &'static str), goal: Arc<dyn Goal>) -> Result<Self> {
+    pub fn lower(plan: &mut Plan, key: Key, goal: Arc<dyn Goal>) -> Result<Self> {
         Self::declare(plan, key, goal.clone());
         // A frame may be made of a bag that is made of another frame, which has to come first.
         let mut poured = Vec::new();

@@ -71,8 +71,10 @@ struct Work {
 #[derive(Serialize, Deserialize)]
 struct Flowing(Local<Work>);
 
-/// The source of some flows, and the step that gives each its own rows and columns of it.
-fn open(flows: &[Flow], sizes: Sizes) -> Res<(Arc<dyn Source>, Vec<Option<Arc<dyn Step>>>)> {
+/// The step that gives a flow its own rows and columns of a source, if it needs one.
+type First = Option<Arc<dyn Step>>;
+
+fn open(flows: &[Flow], sizes: Sizes) -> Res<(Arc<dyn Source>, Vec<First>)> {
     let readings = flows.iter().filter_map(|flow| match &flow.pipe.origin {
         Origin::Table(reading) => Some(reading),
         Origin::Source(_) => None,

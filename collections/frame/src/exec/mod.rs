@@ -24,7 +24,7 @@ mod steps;
 pub mod store;
 mod window;
 
-pub use driver::{Computed, Goal, Pour};
+pub use driver::{Computed, Goal, Key, Pour};
 pub use engine::Engine;
 pub use rel::{Cx, Input, Operator, Out, Rel, Source, Step, Tail};
 pub use sizes::{BATCH_ROWS, Sizes};

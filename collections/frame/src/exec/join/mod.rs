@@ -2,6 +2,7 @@
 //! down to the other side's scan as a [`Hint`].
 
 mod broadcast;
+mod cluster;
 mod index;
 mod not_in;
 mod partitioned;
@@ -15,9 +16,9 @@ use datafusion_common::{JoinType, NullEquality};
 use datafusion_expr::Join;
 use futures::future::BoxFuture;
 
+pub use cluster::inner;
 pub use index::{Index, SharedIndex};
 use spec::{Alone, Spec};
-pub use star::inner;
 
 use super::{Engine, Input, Rel};
 use crate::fault::Res;

@@ -80,7 +80,8 @@ impl Rule<'_> {
             );
             let (own, is_read) = quick(word, end - start);
             (*value, *valid) = (own, end > start);
-            if !(is_read & is_plain) & (end > start) {
+            // One branch that is seldom taken, and none on whether a field is empty.
+            if std::hint::select_unpredictable(is_read & is_plain, 0, end - start) != 0 {
                 let field = &text[start as usize..end as usize];
                 let own = longer(field).filter(|_| is_plain).or_else(|| {
                     self.parse(field).inspect_err(|()| misfits.push(row)).ok().flatten().map(&from)
@@ -114,6 +115,7 @@ impl<'a> Cells<'a> {
 
     /// Appends some fields of a block, which is also given as `checked` if it is all UTF-8. Those that
     /// cannot be read become nulls, and their places among `spans` go to `misfits`.
+    #[allow(clippy::redundant_closure, reason = "only a closure can be marked to be inlined")]
     pub fn extend(
         &mut self,
         text: &[u8],
@@ -159,7 +161,14 @@ impl<'a> Cells<'a> {
                     |field| dates::iso(field).filter(|_| field.len() == 10),
                     narrow,
                 ),
-                Kind::Time => rule.fill(integers, input, |_, _| (0, false), dates::iso, narrow),
+                Kind::Time => rule.fill(
+                    integers,
+                    input,
+                    |_, _| (0, false),
+                    #[inline(always)]
+                    |field| dates::iso(field),
+                    narrow,
+                ),
                 Kind::Wide => rule.fill(
                     (&mut self.wide, integers.1),
                     input,

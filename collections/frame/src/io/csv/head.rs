@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tidemill_bag::plumbing::{LineCount, Packing, TextFile};
 use tidemill_runtime::Error;
 
-use super::kinds::{Kind, Readings, is_missing};
+use super::kinds::{Kind, Reading, Readings, is_missing};
 use super::tokens::{Row, Syntax, Tokens, is_break};
 use super::{CsvOptions, Malformed};
 use crate::fault::Res;
@@ -28,6 +28,18 @@ pub struct Head {
     /// The cells of the first rows.
     pub sample: Vec<Vec<String>>,
     pub row_bytes: f64,
+    /// Where the row under the header starts, if it has words above columns of numbers, as units are.
+    pub units: Option<u64>,
+    /// Whether the first column has no words, so that `Total` in it is no value.
+    pub starts_without_words: bool,
+}
+
+/// Whether a first cell says that its row sums up the others.
+pub fn is_total(cell: &str) -> bool {
+    let cell = cell.trim_end_matches(':').trim();
+    ["total", "totals", "subtotal", "grand total", "sum"]
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(cell))
 }
 
 struct Opening {
@@ -92,6 +104,15 @@ impl Opening {
                 .rows
                 .get(1)
                 .is_some_and(|row| !self.cells(text, *row).iter().all(|cell| is_word(cell)));
+        if let [groups, names, values, ..] = &self.rows[at.min(self.rows.len())..]
+            && groups.fields == width
+            && filled(groups) <= width / 2
+            && self.cells(text, *names).iter().filter(|cell| is_word(cell)).count() == width
+            && self.cells(text, *values).iter().any(|cell| !is_missing(cell) && !is_word(cell))
+        {
+            // A row that names groups of columns, above their own names.
+            return at + 1;
+        }
         if self.rows.get(at).is_some_and(has_names) && !is_data { at } else { 0 }
     }
 
@@ -115,9 +136,22 @@ fn readings(cell: &str) -> Readings {
 }
 
 fn is_word(cell: &str) -> bool {
-    let own = readings(cell);
+    let is_read = |kind| {
+        (0..3).any(|spelling| Reading { kind, spelling, is_declared: false }.parse(cell).is_some())
+    };
     !is_missing(cell)
-        && Kind::ALL[..8].iter().all(|&kind| (0..3).all(|spelling| !own.has(kind, spelling)))
+        && ![Kind::Float, Kind::Wide, Kind::Time, Kind::Zoned, Kind::Bool].into_iter().any(is_read)
+}
+
+/// Whether the first row has only words, and several of them above columns that have none.
+fn has_units(rows: &[Vec<String>]) -> bool {
+    let [first, rest @ ..] = rows else { return false };
+    let is_unit = |&column: &usize| {
+        let below = || rest.iter().map(|row| &row[column]).filter(|cell| !is_missing(cell));
+        !first[column].is_empty() && below().count() >= 3 && !below().any(|cell| is_word(cell))
+    };
+    first.iter().all(|cell| cell.is_empty() || is_word(cell))
+        && (0..first.len()).filter(is_unit).count() >= 2
 }
 
 fn is_fractional(cell: &str) -> bool {
@@ -238,6 +272,8 @@ impl Head {
                     rows: 0..0,
                     sample: Vec::new(),
                     row_bytes: 1.0,
+                    units: None,
+                    starts_without_words: false,
                 });
             }
             return Err(Malformed::endless(offset, opening.tokens.is_open, options)
@@ -262,7 +298,18 @@ impl Head {
                 && text[row.start..row.end] != *header
         };
         let body = rows[usize::from(has_header)..].iter().filter(is_sound).take(sample_rows);
-        let sample = Vec::from_iter(body.map(|row| opening.cells(text, *row)));
+        let mut sample = Vec::from_iter(body.clone().map(|row| opening.cells(text, *row)));
+        let units = body
+            .clone()
+            .next()
+            .filter(|_| has_header && has_units(&sample))
+            .map(|row| at(row.start));
+        sample.drain(..usize::from(units.is_some()));
+        let is_sum = |row: &Vec<String>| is_total(&row[0]);
+        let starts_without_words = first.fields > 1
+            && sample.iter().any(|row| !is_sum(row) && !row[0].is_empty())
+            && sample.iter().all(|row| is_sum(row) || !is_word(&row[0]));
+        sample.retain(|row| !(starts_without_words && is_sum(row)));
         // A name that is a fraction or a date, above others of its kind, is no name.
         let is_value = |(column, name): (usize, &String)| {
             let below =
@@ -294,6 +341,15 @@ impl Head {
         let row_bytes = rows
             .last()
             .map_or(1.0, |last| (last.end - first.start) as f64 / rows.len() as f64 + 1.0);
-        Ok(Self { syntax, names, header: header.into(), rows: start..end, sample, row_bytes })
+        Ok(Self {
+            syntax,
+            names,
+            header: header.into(),
+            rows: start..end,
+            sample,
+            row_bytes,
+            units,
+            starts_without_words,
+        })
     }
 }

@@ -41,7 +41,7 @@ pub fn short_float(word: u64, len: u32, point: u8) -> (f64, bool) {
     let before =
         ((others.wrapping_sub(ONES) & !others & (0x80 * ONES)).trailing_zeros() / 8).min(own);
     let has_point = u32::from(before < own);
-    let low = if before >= 8 { !0 } else { (1u64 << (8 * before)) - 1 };
+    let low = !((!0u64 << (4 * before)) << (4 * before));
     let (value, is_valid) = digits(word & low | (word >> 8) & !low, own.wrapping_sub(has_point));
     let value = value as i64 as f64 / POWERS[own.wrapping_sub(before + has_point) as usize % 8];
     (

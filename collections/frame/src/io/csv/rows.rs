@@ -4,7 +4,7 @@ use tidemill_bag::plumbing::LineCount;
 
 use super::blocks::Block;
 use super::cells::Span;
-use super::head::Head;
+use super::head::{Head, is_total};
 use super::malformed::Malformed;
 use super::tokens::Row;
 
@@ -67,13 +67,19 @@ impl Rows {
         }
         let (is_plain, mut len) = (tokens.junk.is_empty() && width > 1, 0);
         let (header, first) = (head.header.len(), head.header.first().copied());
+        let units = head
+            .units
+            .and_then(|at| at.checked_sub(block.offset))
+            .map_or(usize::MAX, |at| at as usize);
         tidemill_array::simd::run(
             #[inline(always)]
             || {
                 for row in tokens.rows(text) {
                     let may_be_header =
                         (row.end - row.start == header) & (Some(text[row.start]) == first);
-                    if (!is_plain | (row.fields != width) | may_be_header)
+                    let may_be_note = (row.start == units)
+                        | (head.starts_without_words & (text[row.start] >= b'A'));
+                    if (!is_plain | (row.fields != width) | may_be_header | may_be_note)
                         && !self.admit(block, head, row, &mut len)
                     {
                         continue;
@@ -124,6 +130,15 @@ impl Rows {
             )
         } else if width > 1 && text == head.header {
             (Some(0), "the row repeats the header".into())
+        } else if head.units == Some(block.offset + row.start as u64) {
+            (Some(0), "the row has words above columns of numbers, like a row of units".into())
+        } else if head.starts_without_words
+            && text
+                .split(|&byte| byte == head.syntax.delimiter)
+                .next()
+                .is_some_and(|cell| is_total(&String::from_utf8_lossy(cell)))
+        {
+            (Some(0), "the row holds totals of the others".into())
         } else {
             return true;
         };

@@ -49,7 +49,7 @@ impl Survey {
         };
         let questions = Vec::from_iter((0..table.files.len()).filter_map(question));
         drop(known);
-        (!questions.is_empty()).then(|| Self(table, questions))
+        (!questions.is_empty()).then_some(Self(table, questions))
     }
 
     fn splits(&self, file: usize) -> std::ops::Range<usize> {

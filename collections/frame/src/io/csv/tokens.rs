@@ -30,6 +30,8 @@ pub struct Tokens {
     pub strays: usize,
     /// Whether the text ends inside quotes.
     pub is_open: bool,
+    /// Whether the last text had so many quotes that asking each word for one would cost more than it saves.
+    expects_quotes: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -83,7 +85,8 @@ impl Tokens {
         // What the last byte of the word before was: the first is all ones or none, and the others one bit.
         let (mut within, mut may_open, mut closed, mut broke) =
             (if inside { !0u64 } else { 0 }, 1, 0, u64::from(!inside));
-        let (mut rows, mut fields) = (0, 0u32);
+        let (mut rows, mut fields, mut quoted, always) =
+            (0, 0u32, 0, u64::from(self.expects_quotes));
         for (at, bits) in self.bits[..=words.len()].iter_mut().enumerate() {
             let (word, valid) =
                 words.get(at).map_or((&last, (1 << tail.len()) - 1), |word| (word, !0u64));
@@ -91,7 +94,8 @@ impl Tokens {
             let mut delimiters = bytes.simd_eq(delimiter).to_bitmask() & valid;
             let mut breaks = (bytes.simd_eq(cr) | bytes.simd_eq(lf)).to_bitmask();
             let mut quotes = bytes.simd_eq(quote).to_bitmask() & has_quotes;
-            if quotes | closed != 0 {
+            quoted += usize::from(quotes != 0);
+            if quotes | closed | always != 0 {
                 let (marks, mut excused) = (delimiters | breaks | quotes, 0);
                 let inside = loop {
                     let inside = prefix_xor(quotes) ^ within;
@@ -128,17 +132,18 @@ impl Tokens {
             may_open = (delimiters | breaks | quotes) >> 63;
             let mut ends = breaks & !(breaks << 1 | broke);
             (broke, *bits) = (breaks >> 63, delimiters | ends);
-            if rows + 33 > self.ends.len() {
+            if rows + 34 > self.ends.len() {
                 self.ends.resize(2 * rows + 1024, (0, 0));
             }
-            // The first is written whether it is there or not, since that cannot be predicted.
+            // Two are written whether they are there or not, since that cannot be predicted.
             loop {
-                self.ends[rows] = (
-                    base + ends.trailing_zeros(),
-                    fields + (*bits & (ends ^ ends.wrapping_sub(1))).count_ones(),
-                );
-                rows += usize::from(ends != 0);
-                ends &= ends.wrapping_sub(1);
+                let slots = self.ends[rows..].first_chunk_mut::<2>().expect("there is room");
+                for slot in slots {
+                    let upto = *bits & (ends ^ ends.wrapping_sub(1));
+                    *slot = (base + ends.trailing_zeros(), fields + upto.count_ones());
+                    rows += usize::from(ends != 0);
+                    ends &= ends.wrapping_sub(1);
+                }
                 if ends == 0 {
                     break;
                 }
@@ -146,6 +151,7 @@ impl Tokens {
             fields += bits.count_ones();
         }
         (self.rows, self.is_open) = (rows, within != 0);
+        self.expects_quotes = quoted > words.len() / 32;
     }
 
     /// Where each row ends.

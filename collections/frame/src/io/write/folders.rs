@@ -22,7 +22,9 @@ pub const FOLDER_MARKS: &[&str] = &["_SUCCESS"];
 
 type Shared = Arc<RwLock<Option<OutputDir>>>;
 
-struct Appending(Box<dyn FnMut(&[u8]) -> tidemill_runtime::Result<()> + Send>);
+type Append = dyn FnMut(&[u8]) -> tidemill_runtime::Result<()> + Send;
+
+struct Appending(Box<Append>);
 
 impl std::io::Write for Appending {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {

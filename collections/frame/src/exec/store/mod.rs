@@ -1,4 +1,7 @@
-//! Tables at rest: batches as Arrow IPC messages in chunks, which are read without a copy.
+//! Tables at rest: where the rows of each partition are, and reading them.
+
+mod messages;
+mod writer;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,117 +9,17 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::MetadataVersion;
-use arrow::ipc::reader::StreamDecoder;
-use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
-use serde::{Deserialize, Serialize};
-use tidemill_runtime::spill::{ChunkRef, Content, Pinned, codec};
-use tidemill_runtime::{Outputs, Task, exchange};
+use tidemill_runtime::spill::{ChunkRef, codec};
+use tidemill_runtime::{Outputs, exchange};
 
-use super::pile::Pile;
-use super::sizes::BATCH_ROWS;
-use super::{Cx, Input, Operator, Out, Rel, Sizes, Source, Step, batch};
+use crate::exec::sizes::BATCH_ROWS;
+use crate::exec::{Cx, Input, Out, Rel, Sizes, Source, batch};
 use crate::fault::Res;
 
-/// Every message is a multiple of this long, which is what the widest numbers need.
-pub const ALIGNMENT: usize = 16;
-
-/// The messages of one batch, which can be read without any before them but the schema's.
-pub struct Encoded(Vec<Buffer>);
-
-/// A stream of one batch, and the length of its first message, which is the schema.
-fn stream(batch: &RecordBatch) -> Res<(Vec<Buffer>, usize)> {
-    let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
-    let buffers =
-        StreamEncoder::try_new_with_options(batch.schema_ref(), options)?.encode(batch)?;
-    let prefix: Vec<u8> =
-        buffers.iter().flat_map(|buffer| buffer.iter()).take(8).copied().collect();
-    let len = u32::from_le_bytes(prefix[4..].try_into().expect("a message starts with its length"));
-    Ok((buffers, 8 + len as usize))
-}
-
-impl Encoded {
-    pub fn new(batch: &RecordBatch) -> Res<Self> {
-        let columns = batch.columns().iter().map(batch::compact).collect();
-        let (mut buffers, mut skip) =
-            stream(&batch::make(batch.schema_ref(), columns, batch.num_rows())?)?;
-        for buffer in &mut buffers {
-            let skipped = skip.min(buffer.len());
-            buffer.advance(skipped);
-            skip -= skipped;
-        }
-        Ok(Self(buffers))
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.iter().map(Buffer::len).sum()
-    }
-
-    pub fn write(&self, mut to: &mut [u8]) {
-        for buffer in &self.0 {
-            to.split_off_mut(..buffer.len()).expect("there is room").copy_from_slice(buffer);
-        }
-    }
-
-    /// Sends some batches as one chunk. Its buffer has `capacity` if that wastes little, since
-    /// buffers of one size are recycled.
-    pub fn send(all: &[Self], task: &Task, port: u32, capacity: usize) -> Res<usize> {
-        let len = all.iter().map(Self::len).sum();
-        let snug = (capacity / 8 * 7..capacity).contains(&len);
-        let (mut buffer, mut at) = (task.buffer("chunk", if snug { capacity } else { len })?, 0);
-        buffer.truncate(len);
-        for encoded in all {
-            encoded.write(&mut buffer[at..]);
-            at += encoded.len();
-        }
-        task.emit(port, Content::Bytes(buffer));
-        Ok(len)
-    }
-}
-
-pub struct Decoder(StreamDecoder);
-
-impl Decoder {
-    pub fn new(schema: &SchemaRef) -> Res<Self> {
-        // SAFETY: it reads only what `Encoded` wrote of valid arrays of these types, which is either
-        // still in this process's memory or has passed its checksum.
-        #[allow(unsafe_code)]
-        let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
-        for mut buffer in stream(&RecordBatch::new_empty(schema.clone()))?.0 {
-            while !buffer.is_empty() {
-                decoder.decode(&mut buffer)?;
-            }
-        }
-        Ok(Self(decoder))
-    }
-
-    pub fn all(&mut self, mut bytes: Buffer) -> Res<Vec<RecordBatch>> {
-        let mut batches = Vec::new();
-        while !bytes.is_empty() {
-            batches.extend(self.0.decode(&mut bytes)?);
-        }
-        Ok(batches)
-    }
-}
-
-pub fn decode_all(schema: &SchemaRef, bytes: Buffer) -> Res<Vec<RecordBatch>> {
-    Decoder::new(schema)?.all(bytes)
-}
-
-/// Bytes that stay pinned for as long as any array shows them.
-pub fn share(pinned: Pinned) -> Buffer {
-    share_bytes(pinned).into()
-}
-
-pub fn share_bytes(pinned: Pinned) -> bytes::Bytes {
-    struct Owner(Pinned);
-    impl AsRef<[u8]> for Owner {
-        fn as_ref(&self) -> &[u8] {
-            self.0.bytes()
-        }
-    }
-    bytes::Bytes::from_owner(Owner(pinned))
-}
+use messages::Decoder;
+pub use messages::{ALIGNMENT, Encoded, decode_all, share, share_bytes};
+use writer::Note;
+pub use writer::{Inline, Store, Writer};
 
 #[derive(Clone)]
 pub enum Span {
@@ -269,10 +172,6 @@ pub struct Stored {
     pub inputs: Vec<Input>,
 }
 
-/// The rows of each chunk that a task sent for one partition.
-#[derive(Serialize, Deserialize)]
-struct Note(Vec<u64>);
-
 impl Stored {
     pub fn new(schema: SchemaRef, partitions: Vec<Vec<Piece>>, inputs: Vec<Input>) -> Self {
         Self { layout: Layout { schema, partitions: Arc::new(partitions) }, inputs }
@@ -408,123 +307,5 @@ impl Stored {
             sent.extend(chunks.iter().map(|chunk| (0, chunk.clone())));
         }
         (layout, Outputs::new(1, sent))
-    }
-}
-
-/// Gathers batches into chunks.
-pub struct Writer<'a> {
-    task: &'a Task,
-    port: u32,
-    chunk_bytes: usize,
-    /// Batches that are too small to be worth a message each.
-    small: Option<Pile>,
-    encoded: Vec<Encoded>,
-    bytes: usize,
-    rows: u64,
-    sent: Vec<u64>,
-}
-
-impl<'a> Writer<'a> {
-    pub fn memory(sizes: Sizes) -> usize {
-        3 * sizes.chunk()
-    }
-
-    pub fn new(task: &'a Task, port: u32, sizes: Sizes) -> Self {
-        let (small, encoded, sent) = Default::default();
-        Self { task, port, chunk_bytes: sizes.chunk(), small, encoded, bytes: 0, rows: 0, sent }
-    }
-
-    pub fn write(&mut self, batch: RecordBatch) -> Res {
-        batch::each_slice(batch, self.chunk_bytes / 2, &mut |batch, bytes| {
-            if self.bytes + bytes > self.chunk_bytes / 32 * 31 {
-                self.flush()?;
-            }
-            (self.bytes, self.rows) = (self.bytes + bytes, self.rows + batch.num_rows() as u64);
-            if batch.num_rows() >= BATCH_ROWS / 4 || bytes >= self.chunk_bytes / 16 {
-                self.close_small()?;
-                self.encoded.push(Encoded::new(&batch)?);
-                return Ok(());
-            }
-            let small = self.small.get_or_insert_with(|| Pile::new(batch.schema()));
-            small.push(&batch, bytes);
-            let is_full =
-                small.rows() >= BATCH_ROWS / 4 * 3 || small.bytes() >= self.chunk_bytes / 8;
-            if is_full { self.close_small() } else { Ok(()) }
-        })
-    }
-
-    fn close_small(&mut self) -> Res {
-        if let Some(mut small) = self.small.take() {
-            self.encoded.push(Encoded::new(&small.take(None)?)?);
-        }
-        Ok(())
-    }
-
-    pub fn flush(&mut self) -> Res {
-        self.close_small()?;
-        if self.rows > 0 {
-            Encoded::send(&self.encoded, self.task, self.port, self.chunk_bytes)?;
-            self.sent.push(self.rows);
-        }
-        self.encoded.clear();
-        (self.bytes, self.rows) = (0, 0);
-        Ok(())
-    }
-
-    /// Ends a partition, and tells the planner of its chunks.
-    pub fn end_partition(&mut self, cx: Cx<'_>) -> Res {
-        self.flush()?;
-        cx.note(&Note(std::mem::take(&mut self.sent)))
-    }
-}
-
-/// Ends a pipe by keeping its rows, partition by partition.
-pub struct Store;
-
-struct Storing<'a>(Cx<'a>, Writer<'a>, #[expect(dead_code)] tidemill_runtime::spill::Lease);
-
-impl Step for Store {
-    fn name(&self) -> &str {
-        "store"
-    }
-
-    fn memory(&self, sizes: Sizes) -> usize {
-        Writer::memory(sizes)
-    }
-
-    fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        let lease = cx.lease("batches to store", 2 * cx.sizes.chunk())?;
-        Ok(Box::new(Storing(cx, Writer::new(cx.task, cx.data_port(), cx.sizes), lease)))
-    }
-}
-
-impl Operator for Storing<'_> {
-    fn push(&mut self, batch: RecordBatch, _: Out<'_>) -> Res {
-        self.1.write(batch)
-    }
-
-    fn end_partition(&mut self, _: usize, _: Out<'_>) -> Res {
-        self.1.end_partition(self.0)
-    }
-
-    /// What a step sends only at the end of its task is a partition of its own.
-    fn finish(&mut self, _: Out<'_>) -> Res {
-        self.1.flush()?;
-        if self.1.sent.is_empty() { Ok(()) } else { self.1.end_partition(self.0) }
-    }
-}
-
-/// Ends a pipe by sending its rows to the planner.
-pub struct Inline;
-
-impl Step for Inline {
-    fn name(&self) -> &str {
-        "fetch"
-    }
-
-    fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        Ok(Box::new(move |batch: RecordBatch, _: Out<'_>| {
-            Encoded::send(&[Encoded::new(&batch)?], cx.task, cx.port, 0).map(drop)
-        }))
     }
 }

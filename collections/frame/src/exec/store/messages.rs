@@ -1,0 +1,113 @@
+//! Batches as Arrow IPC messages, which are read without a copy.
+
+use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::MetadataVersion;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
+use tidemill_runtime::Task;
+use tidemill_runtime::spill::{Content, Pinned};
+
+use crate::exec::batch;
+use crate::fault::Res;
+
+/// Every message is a multiple of this long, which is what the widest numbers need.
+pub const ALIGNMENT: usize = 16;
+
+/// The messages of one batch, which can be read without any before them but the schema's.
+pub struct Encoded(Vec<Buffer>);
+
+/// A stream of one batch, and the length of its first message, which is the schema.
+fn stream(batch: &RecordBatch) -> Res<(Vec<Buffer>, usize)> {
+    let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
+    let buffers =
+        StreamEncoder::try_new_with_options(batch.schema_ref(), options)?.encode(batch)?;
+    let prefix: Vec<u8> =
+        buffers.iter().flat_map(|buffer| buffer.iter()).take(8).copied().collect();
+    let len = u32::from_le_bytes(prefix[4..].try_into().expect("a message starts with its length"));
+    Ok((buffers, 8 + len as usize))
+}
+
+impl Encoded {
+    pub fn new(batch: &RecordBatch) -> Res<Self> {
+        let columns = batch.columns().iter().map(batch::compact).collect();
+        let (mut buffers, mut skip) =
+            stream(&batch::make(batch.schema_ref(), columns, batch.num_rows())?)?;
+        for buffer in &mut buffers {
+            let skipped = skip.min(buffer.len());
+            buffer.advance(skipped);
+            skip -= skipped;
+        }
+        Ok(Self(buffers))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(Buffer::len).sum()
+    }
+
+    pub fn write(&self, mut to: &mut [u8]) {
+        for buffer in &self.0 {
+            to.split_off_mut(..buffer.len()).expect("there is room").copy_from_slice(buffer);
+        }
+    }
+
+    /// Sends some batches as one chunk. Its buffer has `capacity` if that wastes little, since
+    /// buffers of one size are recycled.
+    pub fn send(all: &[Self], task: &Task, port: u32, capacity: usize) -> Res<usize> {
+        let len = all.iter().map(Self::len).sum();
+        let snug = (capacity / 8 * 7..capacity).contains(&len);
+        let (mut buffer, mut at) = (task.buffer("chunk", if snug { capacity } else { len })?, 0);
+        buffer.truncate(len);
+        for encoded in all {
+            encoded.write(&mut buffer[at..]);
+            at += encoded.len();
+        }
+        task.emit(port, Content::Bytes(buffer));
+        Ok(len)
+    }
+}
+
+pub struct Decoder(StreamDecoder);
+
+impl Decoder {
+    pub fn new(schema: &SchemaRef) -> Res<Self> {
+        // SAFETY: it reads only what `Encoded` wrote of valid arrays of these types, which is either
+        // still in this process's memory or has passed its checksum.
+        #[allow(unsafe_code)]
+        let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
+        for mut buffer in stream(&RecordBatch::new_empty(schema.clone()))?.0 {
+            while !buffer.is_empty() {
+                decoder.decode(&mut buffer)?;
+            }
+        }
+        Ok(Self(decoder))
+    }
+
+    pub fn all(&mut self, mut bytes: Buffer) -> Res<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        while !bytes.is_empty() {
+            batches.extend(self.0.decode(&mut bytes)?);
+        }
+        Ok(batches)
+    }
+}
+
+pub fn decode_all(schema: &SchemaRef, bytes: Buffer) -> Res<Vec<RecordBatch>> {
+    Decoder::new(schema)?.all(bytes)
+}
+
+/// Bytes that stay pinned for as long as any array shows them.
+pub fn share(pinned: Pinned) -> Buffer {
+    share_bytes(pinned).into()
+}
+
+pub fn share_bytes(pinned: Pinned) -> bytes::Bytes {
+    struct Owner(Pinned);
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            self.0.bytes()
+        }
+    }
+    bytes::Bytes::from_owner(Owner(pinned))
+}
