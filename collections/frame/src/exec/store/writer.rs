@@ -6,7 +6,7 @@ use tidemill_runtime::Task;
 
 use crate::exec::pile::Pile;
 use crate::exec::sizes::BATCH_ROWS;
-use crate::exec::{Cx, Operator, Out, Sizes, Source, Step, batch};
+use crate::exec::{Cx, Operator, Out, Sizes, Step, batch};
 use crate::fault::Res;
 
 use super::Encoded;

@@ -22,7 +22,10 @@ fn rows_and_fields_are_those_of_the_csv_crate() {
     for mut rng in cases(20_000) {
         let alphabets: [&[u8]; 3] =
             [b"a,\"\n\r", b"aaaaaaaaaaaaaaaaaaaaaaaab ,,\"\n", b",,,,\"\"\"\n"];
-        let (alphabet, len) = (alphabets[rng.usize(..3)], rng.usize(..400));
+        let (alphabet, len) = (
+            alphabets[rng.usize(..3)],
+            if rng.u8(..20) == 0 { rng.usize(..7000) } else { rng.usize(..400) },
+        );
         let mut text = text(&mut rng, alphabet, len);
         text.push(b'\n');
         tokens.scan(&text, syntax, false);

@@ -30,8 +30,6 @@ pub struct Tokens {
     pub strays: usize,
     /// Whether the text ends inside quotes.
     pub is_open: bool,
-    /// Whether the last text had so many quotes that asking each word for one would cost more than it saves.
-    expects_quotes: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +61,131 @@ fn follows_padding(text: &[u8], at: usize, delimiter: u8) -> bool {
         .is_none_or(|&byte| byte == delimiter || is_break(byte))
 }
 
+/// So many words are taken through each step together, so that the steps become vector code too.
+const STRIP: usize = 32;
+const STRIP_BYTES: usize = 64 * STRIP;
+
+/// A bit for each byte of a strip, after the last word of the strip before.
+struct Masks {
+    delimiters: [u64; STRIP + 1],
+    breaks: [u64; STRIP + 1],
+    quotes: [u64; STRIP + 1],
+    /// From each opening quote up to its closing one.
+    inside: [u64; STRIP + 1],
+}
+
+/// Each bit of a word moved to the byte after its own.
+#[inline(always)]
+fn after(word: impl Fn(usize) -> u64, at: usize) -> u64 {
+    word(at) << 1 | word(at - 1) >> 63
+}
+
+impl Masks {
+    /// As if a line break came before the text.
+    fn start(inside: bool) -> Self {
+        let (none, within) = ([0; STRIP + 1], if inside { !0 } else { 0 });
+        Self {
+            delimiters: none,
+            breaks: [!0; STRIP + 1],
+            quotes: none,
+            inside: [within; STRIP + 1],
+        }
+    }
+
+    #[inline(always)]
+    fn classify<S: Simd>(&mut self, simd: S, strip: &[u8; STRIP_BYTES], syntax: Syntax) {
+        for masks in [&mut self.delimiters, &mut self.breaks, &mut self.quotes, &mut self.inside] {
+            masks[0] = masks[STRIP];
+        }
+        let (delimiter, quote) =
+            (u8x64::splat(simd, syntax.delimiter), u8x64::splat(simd, syntax.quote.unwrap_or(0)));
+        let (cr, lf) = (u8x64::splat(simd, b'\r'), u8x64::splat(simd, b'\n'));
+        for (at, word) in strip.as_chunks::<64>().0.iter().enumerate() {
+            let bytes = u8x64::from_slice(simd, word);
+            self.delimiters[at + 1] = bytes.simd_eq(delimiter).to_bitmask();
+            self.breaks[at + 1] = (bytes.simd_eq(cr) | bytes.simd_eq(lf)).to_bitmask();
+            self.quotes[at + 1] = bytes.simd_eq(quote).to_bitmask();
+        }
+        if syntax.quote.is_none() {
+            self.quotes.fill(0);
+        }
+    }
+
+    /// The quotes of a word that open in the middle of a field, and the bytes that follow a closing
+    /// quote and end no field.
+    #[inline(always)]
+    fn oddities(&self, at: usize) -> (u64, u64) {
+        let marks = |at: usize| self.delimiters[at] | self.breaks[at] | self.quotes[at];
+        let closing = |at: usize| self.quotes[at] & !self.inside[at];
+        (self.quotes[at] & self.inside[at] & !after(marks, at), after(closing, at) & !marks(at))
+    }
+
+    /// Takes every quote to open or to close. Returns whether some may not.
+    #[inline(always)]
+    fn find_quoted(&mut self) -> bool {
+        let mut within = ((self.inside[0] as i64) >> 63) as u64;
+        if self.quotes.iter().fold(0, |any, quotes| any | quotes) == 0 {
+            self.inside.fill(within);
+            return false;
+        }
+        let mut flips = 0u64;
+        for at in 0..STRIP {
+            self.inside[at + 1] = prefix_xor(self.quotes[at + 1]);
+            flips |= (self.inside[at + 1] >> 63) << at;
+        }
+        within ^= prefix_xor(flips) << 1;
+        let mut any = 0;
+        for at in 0..STRIP {
+            self.inside[at + 1] ^= (within >> at & 1).wrapping_neg();
+        }
+        for at in 0..STRIP {
+            let (strays, junk) = self.oddities(at + 1);
+            any |= strays | junk;
+        }
+        any != 0
+    }
+
+    /// Goes through the strip at `base` again, and takes out each quote that is only text.
+    #[cold]
+    fn mend(&mut self, tokens: &mut Tokens, text: &[u8], base: usize, syntax: Syntax) {
+        for at in 1..=STRIP {
+            let (base, mut excused) = (base + 64 * (at - 1), 0);
+            let mut junk = loop {
+                self.inside[at] =
+                    prefix_xor(self.quotes[at]) ^ ((self.inside[at - 1] as i64) >> 63) as u64;
+                let (strays, junk) = self.oddities(at);
+                let Some(first) =
+                    (strays & !excused != 0).then(|| (strays & !excused).trailing_zeros())
+                else {
+                    break junk;
+                };
+                if syntax.padded && follows_padding(text, base + first as usize, syntax.delimiter) {
+                    excused |= 1 << first;
+                } else {
+                    self.quotes[at] ^= 1 << first;
+                    tokens.strays += 1;
+                }
+            };
+            while junk != 0 {
+                let place = base + junk.trailing_zeros() as usize;
+                tokens.junk.extend((place < text.len()).then_some(place as u32));
+                junk &= junk - 1;
+            }
+        }
+    }
+
+    /// Sets a bit for each end of a field, and returns those of the ends of rows.
+    #[inline(always)]
+    fn finish(&self, bits: &mut [u64; STRIP]) -> [u64; STRIP] {
+        let (breaks, mut ends) = (|at: usize| self.breaks[at] & !self.inside[at], [0; STRIP]);
+        for at in 0..STRIP {
+            ends[at] = breaks(at + 1) & !after(breaks, at + 1);
+            bits[at] = self.delimiters[at + 1] & !self.inside[at + 1] | ends[at];
+        }
+        ends
+    }
+}
+
 impl Tokens {
     /// Scans text that starts between rows, or else `inside` quotes.
     pub fn scan(&mut self, text: &[u8], syntax: Syntax, inside: bool) {
@@ -71,87 +194,49 @@ impl Tokens {
 
     #[inline(always)]
     fn scan_with<S: Simd>(&mut self, simd: S, text: &[u8], syntax: Syntax, inside: bool) {
-        let (words, tail) = text.as_chunks::<64>();
-        let mut last = [b' '; 64];
+        let (strips, tail) = text.as_chunks::<STRIP_BYTES>();
+        // No delimiter or quote is this byte, since those are ASCII.
+        let mut last = [0xff; STRIP_BYTES];
         last[..tail.len()].copy_from_slice(tail);
-        self.bits.resize(words.len() + 2, 0);
-        self.bits[words.len() + 1] = 0;
+        self.bits.resize((strips.len() + 1) * STRIP + 1, 0);
+        self.bits[(strips.len() + 1) * STRIP] = 0;
         self.junk.clear();
-        self.strays = 0;
-        let splat = |byte: u8| u8x64::splat(simd, byte);
-        let (delimiter, quote, cr, lf) =
-            (splat(syntax.delimiter), splat(syntax.quote.unwrap_or(0)), splat(b'\r'), splat(b'\n'));
-        let has_quotes = if syntax.quote.is_some() { !0 } else { 0 };
-        // What the last byte of the word before was: the first is all ones or none, and the others one bit.
-        let (mut within, mut may_open, mut closed, mut broke) =
-            (if inside { !0u64 } else { 0 }, 1, 0, u64::from(!inside));
-        let (mut rows, mut fields, mut quoted, always) =
-            (0, 0u32, 0, u64::from(self.expects_quotes));
-        for (at, bits) in self.bits[..=words.len()].iter_mut().enumerate() {
-            let (word, valid) =
-                words.get(at).map_or((&last, (1 << tail.len()) - 1), |word| (word, !0u64));
-            let (bytes, base) = (u8x64::from_slice(simd, word), at as u32 * 64);
-            let mut delimiters = bytes.simd_eq(delimiter).to_bitmask() & valid;
-            let mut breaks = (bytes.simd_eq(cr) | bytes.simd_eq(lf)).to_bitmask();
-            let mut quotes = bytes.simd_eq(quote).to_bitmask() & has_quotes;
-            quoted += usize::from(quotes != 0);
-            if quotes | closed | always != 0 {
-                let (marks, mut excused) = (delimiters | breaks | quotes, 0);
-                let inside = loop {
-                    let inside = prefix_xor(quotes) ^ within;
-                    let stray = quotes
-                        & inside
-                        & !((delimiters | breaks | quotes) << 1 | may_open | excused);
-                    if stray == 0 {
-                        break inside;
-                    }
-                    let first = stray & stray.wrapping_neg();
-                    if syntax.padded
-                        && follows_padding(
-                            text,
-                            (base + stray.trailing_zeros()) as usize,
-                            syntax.delimiter,
-                        )
-                    {
-                        excused |= first;
-                    } else {
-                        (quotes, self.strays) = (quotes ^ first, self.strays + 1);
-                    }
-                };
-                let closing = quotes & !inside;
-                let mut junk = (closing << 1 | closed) & !marks & valid;
-                while junk != 0 {
-                    self.junk.push(base + junk.trailing_zeros());
-                    junk &= junk - 1;
-                }
-                (within, closed) = (((inside as i64) >> 63) as u64, closing >> 63);
-                (delimiters, breaks) = (delimiters & !inside, breaks & !inside);
-            } else {
-                (delimiters, breaks) = (delimiters & !within, breaks & !within);
+        (self.strays, self.rows) = (0, 0);
+        let (mut masks, mut fields) = (Masks::start(inside), 0);
+        for (at, strip) in strips.iter().chain([&last]).enumerate() {
+            let base = at * STRIP_BYTES;
+            masks.classify(simd, strip, syntax);
+            if masks.find_quoted() {
+                masks.mend(self, text, base, syntax);
             }
-            may_open = (delimiters | breaks | quotes) >> 63;
-            let mut ends = breaks & !(breaks << 1 | broke);
-            (broke, *bits) = (breaks >> 63, delimiters | ends);
-            if rows + 34 > self.ends.len() {
-                self.ends.resize(2 * rows + 1024, (0, 0));
+            let bits = self.bits[at * STRIP..].first_chunk_mut().expect("there is room");
+            let ends = masks.finish(bits);
+            if self.rows + STRIP_BYTES > self.ends.len() {
+                self.ends.resize(2 * self.rows + STRIP_BYTES, (0, 0));
             }
-            // Two are written whether they are there or not, since that cannot be predicted.
-            loop {
-                let slots = self.ends[rows..].first_chunk_mut::<2>().expect("there is room");
-                for slot in slots {
-                    let upto = *bits & (ends ^ ends.wrapping_sub(1));
-                    *slot = (base + ends.trailing_zeros(), fields + upto.count_ones());
+            let (slots, mut rows) = (
+                self.ends[self.rows..].first_chunk_mut::<STRIP_BYTES>().expect("there is room"),
+                0,
+            );
+            for (word, (mut ends, &bits)) in ends.into_iter().zip(&*bits).enumerate() {
+                // The first is written whether it is there or not, since that cannot be predicted.
+                loop {
+                    let upto = bits & (ends ^ ends.wrapping_sub(1));
+                    slots[rows % STRIP_BYTES] = (
+                        (base + 64 * word) as u32 + ends.trailing_zeros(),
+                        fields + upto.count_ones(),
+                    );
                     rows += usize::from(ends != 0);
                     ends &= ends.wrapping_sub(1);
+                    if ends == 0 {
+                        break;
+                    }
                 }
-                if ends == 0 {
-                    break;
-                }
+                fields += bits.count_ones();
             }
-            fields += bits.count_ones();
+            self.rows += rows;
         }
-        (self.rows, self.is_open) = (rows, within != 0);
-        self.expects_quotes = quoted > words.len() / 32;
+        self.is_open = masks.inside[STRIP] >> 63 == 1;
     }
 
     /// Where each row ends.
