@@ -39,6 +39,11 @@ fn a_last_row_widens_its_column() {
             "80000.25,1,late,40001",
         );
     }
+    let blank = format!("k,x\n{}1,2.5\n", "1,\n".repeat(40_000));
+    let frame = || csv_with(dir.path(), "c.csv", &blank, CsvOptions::new());
+    check(|| frame()?.select([sum("x"), mean("x")]), "2.5,2.5");
+    check(|| frame()?.sql("select max(s) from (select sum(x) over () s from self)"), "2.5");
+    check(|| frame()?.head(5)?.select([sum("x"), mean("x")]), "_,_");
     let alone = format!("word\n{}late\n", "\n".repeat(40_000));
     check(
         || {

@@ -221,6 +221,26 @@ fn a_shared_function_runs_once_and_an_index_skips_partitions() {
 }
 
 #[test]
+fn sql_merges_the_keys_of_using_and_picks_distinct_rows() {
+    let (left, right) = (table("k,x\n1,a\n2,b\n"), table("k,y\n2,c\n2,e\n3,d\n"));
+    let query = |text: &str| sql(text, [("t", &left), ("g", &right)]);
+    assert_eq!(
+        shown(query("select k, y from t full join g using (k) order by 1, 2")),
+        "1,_ 2,c 2,e 3,d"
+    );
+    assert_eq!(
+        shown(query("select k from (select * from t left join g using (k)) order by 1")),
+        "1 2 2"
+    );
+    assert_eq!(shown(query("select k from t left join g using (k) where g.k is null")), "1");
+    assert_mentions(
+        &query("select k, g.k from t full join g using (k)").unwrap_err(),
+        &["ON instead"],
+    );
+    assert_eq!(shown(query("select distinct on (k) k, y from g order by k, y desc")), "2,e 3,d");
+}
+
+#[test]
 fn sql_only_reads_what_it_is_given() {
     let trips = trips();
     let query = |text: &str| sql(text, [("trips", &trips)]);

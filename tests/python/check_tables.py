@@ -33,7 +33,11 @@ def rows(table: pa.Table) -> list[Any]:
         kind = without_times(column.type)
         return column if kind == column.type else column.cast(kind)
 
-    return plain(pa.table([comparable(column) for column in table.columns], names=table.column_names).to_pylist())
+    return plain(
+        pa.table(
+            [comparable(column) for column in table.columns], names=table.column_names
+        ).to_pylist()
+    )
 
 
 def original(path: Path) -> list[Any]:

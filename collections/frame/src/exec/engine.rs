@@ -29,14 +29,13 @@ pub struct Engine {
     plans: Mutex<HashMap<usize, LogicalPlan>>,
     /// The parts that occur several times in those plans, and run once.
     shared: Mutex<HashMap<LogicalPlan, Shared>>,
-    pub(super) common_tables: Mutex<HashMap<u64, Stored>>,
     poured: Mutex<Vec<(Arc<dyn Scan>, Stored)>>,
 }
 
 impl Engine {
     pub(super) fn new(rounds: Arc<Rounds>, sizes: Sizes) -> Self {
-        let (plans, shared, common_tables, poured) = Default::default();
-        Self { rounds, sizes, plans, shared, common_tables, poured }
+        let (plans, shared, poured) = Default::default();
+        Self { rounds, sizes, plans, shared, poured }
     }
 
     /// Plans the job's frames, by what is known of their files now.

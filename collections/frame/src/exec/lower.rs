@@ -5,9 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_common::{DFSchema, ScalarValue};
-use datafusion_expr::{
-    Expr, FetchType, LogicalPlan, MaterializedCtePlan, SkipType, TableScan, lit,
-};
+use datafusion_expr::{Expr, FetchType, LogicalPlan, SkipType, TableScan, lit};
 use futures::future::{BoxFuture, try_join_all};
 
 use super::eval::Eval;
@@ -200,11 +198,6 @@ impl Engine {
             LogicalPlan::Unnest(node) => Box::pin(async move {
                 Ok(self.lower(&node.input, Vec::new()).await?.then(schema, Unnesting::new(node)))
             }),
-            LogicalPlan::MaterializedCte(MaterializedCtePlan::Cte(node)) => Box::pin(async move {
-                let stored = self.store(self.lower(&node.cte, Vec::new()).await?).await?;
-                self.common_tables.lock().insert(node.id.as_u64(), stored);
-                self.lower(&node.continuation, hints).await
-            }),
             LogicalPlan::Extension(_) => {
                 Box::pin(self.custom(plan::custom(plan).expect("it is ours")))
             }
@@ -239,15 +232,6 @@ impl Engine {
                 };
                 let columns = schema.fields().iter().enumerate().map(column).collect::<Res<_>>()?;
                 Rel::of_batch(batch::make(&schema, columns, node.values.len())?)
-            }
-            LogicalPlan::MaterializedCte(MaterializedCtePlan::Scan(node)) => {
-                let Some(stored) = self.common_tables.lock().get(&node.id.as_u64()).cloned() else {
-                    refuse!(
-                        "`{}` cannot be MATERIALIZED, since a subquery of one value reads it",
-                        node.name
-                    );
-                };
-                Ok(stored.rel())
             }
             other => refuse!("this is not supported: {}", other.display()),
         }

@@ -8,11 +8,12 @@ use datafusion_common::config::ConfigOptions;
 use datafusion_common::{TableReference, plan_err};
 use datafusion_expr::expr::WindowFunction;
 use datafusion_expr::planner::{ContextProvider, ExprPlanner};
+use datafusion_expr::registry::{FunctionRegistry, MemoryFunctionRegistry};
 use datafusion_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, ScalarUDF, SortExpr, TableSource, Union,
     WindowFrame, WindowFunctionDefinition, WindowUDF,
 };
-use datafusion_optimizer::{Analyzer, Optimizer, OptimizerContext};
+use datafusion_optimizer::{Analyzer, Optimizer, OptimizerConfig, OptimizerContext};
 
 use crate::fault::{Res, refuse};
 
@@ -23,6 +24,8 @@ struct Functions {
     window: HashMap<String, Arc<WindowUDF>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
     options: Arc<ConfigOptions>,
+    /// What the optimiser's own rewrites call.
+    registry: MemoryFunctionRegistry,
 }
 
 static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
@@ -40,10 +43,14 @@ static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
     options.sql_parser.enable_ident_normalization = false;
     options.execution.enable_recursive_ctes = false;
     let nested = datafusion_functions_nested::all_default_nested_functions();
+    let mut registry = MemoryFunctionRegistry::new();
+    datafusion_functions_aggregate::register_all(&mut registry).expect("their names differ");
+    let aggregates = datafusion_functions_aggregate::all_default_aggregate_functions();
     Functions {
+        registry,
         scalar: by_name!(datafusion_functions::all_default_functions().into_iter().chain(nested)),
         higher_order: by_name!(datafusion_functions_nested::all_default_higher_order_functions()),
-        aggregate: by_name!(datafusion_functions_aggregate::all_default_aggregate_functions()),
+        aggregate: by_name!(aggregates.into_iter().chain([super::blank::sum()])),
         window: by_name!(datafusion_functions_window::all_default_window_functions()),
         planners: vec![
             Arc::new(datafusion_functions::core::planner::CoreFunctionPlanner::default()),
@@ -102,12 +109,36 @@ pub fn union(mut plans: Vec<LogicalPlan>) -> Res<LogicalPlan> {
 
 /// Gives every expression its types.
 pub fn analyze(plan: LogicalPlan) -> Res<LogicalPlan> {
-    Ok(Analyzer::new().execute_and_check(plan, &FUNCTIONS.options, |_, _| {})?)
+    Ok(Analyzer::new().execute_and_check(
+        super::blank::resolve(plan)?,
+        &FUNCTIONS.options,
+        |_, _| {},
+    )?)
+}
+
+struct Settings(OptimizerContext);
+
+impl OptimizerConfig for Settings {
+    fn query_execution_start_time(&self) -> Option<chrono::DateTime<chrono::Utc>> {
+        self.0.query_execution_start_time()
+    }
+
+    fn alias_generator(&self) -> &Arc<datafusion_common::alias::AliasGenerator> {
+        self.0.alias_generator()
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        self.0.options()
+    }
+
+    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
+        Some(&FUNCTIONS.registry)
+    }
 }
 
 pub fn optimize(plan: LogicalPlan) -> Res<LogicalPlan> {
     let context = OptimizerContext::new_with_config_options(FUNCTIONS.options.clone());
-    let context = context.with_query_execution_start_time(chrono::Utc::now());
+    let context = Settings(context.with_query_execution_start_time(chrono::Utc::now()));
     super::with_stack(|| Ok(Optimizer::new().optimize(analyze(plan)?, &context, |_, _| {})?))
 }
 

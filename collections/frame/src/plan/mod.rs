@@ -1,5 +1,6 @@
 //! Logical plans: DataFusion's functions and optimiser, and the nodes that are Tidemill's own.
 
+mod blank;
 mod context;
 mod guess;
 mod nodes;

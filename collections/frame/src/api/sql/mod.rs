@@ -1,5 +1,7 @@
 //! SQL: one query that only reads, over the tables that it is given.
 
+mod using;
+
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
@@ -255,8 +257,9 @@ fn plan(mut query: Statement, tables: Context) -> Res<LogicalPlan> {
             );
         }
     }
-    let plan =
-        SqlToRel::new_with_options(&tables, Context::sql_options()).sql_statement_to_plan(query)?;
+    let plan = SqlToRel::new_with_options(&tables, Context::sql_options())
+        .sql_statement_to_plan(query.clone())?;
+    let plan = using::merge_keys(plan, &query)?;
     plan.apply_with_subqueries(|node| match node {
         LogicalPlan::Ddl(_)
         | LogicalPlan::Dml(_)
