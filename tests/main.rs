@@ -1,4 +1,4 @@
-//! The integration tests, linked as one binary.
+//! The integration tests, linked as one binary. Those of dataframes are in `frame`.
 
 mod actors;
 mod array;
@@ -6,8 +6,6 @@ mod bag;
 mod dataset;
 mod delayed;
 mod faults;
-#[cfg(feature = "frame")]
-mod frame;
 mod futures;
 mod inspect;
 mod limits;

@@ -54,6 +54,7 @@ fn what_is_ambiguous_names_its_option() {
         assert_mentions(&read(text, options()).unwrap_err(), &[option]);
         assert_eq!(read(text, settled).unwrap(), expected);
     }
+    assert_eq!(read("a,b\r\n\"x\r\ny\",1\r\n", options()).unwrap(), "x\r\ny,1");
     let late = format!("d,n\n{}04/13/2020,1\n", "03/04/2020,1\n".repeat(9000));
     assert!(read(late, options()).unwrap().starts_with("2020-03-04,1 "));
 }
@@ -175,6 +176,8 @@ fn the_real_files_read_right() {
         let as_text =
             expected[0].keys().fold(CsvOptions::new(), |all, name| all.dtype(name, DataType::Utf8));
         let rows = roomy().compute(DataFrame::read_csv_with(&path, as_text).unwrap()).unwrap();
-        assert_eq!(text(&rows), Vec::from_iter(expected.iter().map(cells)).join(" "), "{path:?}");
+        // The copies that are named for CRLF have had their line ends changed to LF.
+        let expected = Vec::from_iter(expected.iter().map(cells)).join(" ").replace('\r', "");
+        assert_eq!(text(&rows), expected, "{path:?}");
     }
 }

@@ -1,4 +1,5 @@
-//! Dataframes and SQL.
+//! Dataframes and SQL. They are a binary of their own, since DataFusion's code alone would fill the
+//! smallest limits that the other tests run under.
 
 mod cases;
 mod command;
@@ -7,6 +8,9 @@ mod csv;
 mod files;
 mod memory;
 mod operations;
+#[path = "../support.rs"]
+#[allow(dead_code, reason = "the other tests use the rest")]
+mod support;
 
 use std::path::Path;
 
