@@ -47,6 +47,11 @@ pub fn take(array: &dyn Array, rows: &UInt32Array) -> Res<ArrayRef> {
     Ok(arrow::compute::take(array, rows, None)?)
 }
 
+/// All of `array`, or these rows of it.
+pub fn pick(array: &ArrayRef, rows: Option<&UInt32Array>) -> Res<ArrayRef> {
+    rows.map_or_else(|| Ok(array.clone()), |rows| take(array, rows))
+}
+
 pub fn concat(arrays: &[ArrayRef], of: &DataType) -> Res<ArrayRef> {
     Ok(match arrays {
         [] => arrow::array::new_empty_array(of),

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::FilterBuilder;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::DFSchema;
 use datafusion_expr::Expr;
 
 use super::eval::{Eval, narrowed};
 use super::join::{Index, SharedIndex};
-use super::{Cx, Operator, Out, Step, batch};
+use super::{BATCH_ROWS, Cx, Operator, Out, Step, batch};
 use crate::fault::Res;
 
 /// A condition on some columns.
@@ -44,7 +43,7 @@ impl Test {
         Self { columns: self.columns.iter().map(place).collect(), kind: self.kind.clone() }
     }
 
-    pub fn start(&self, cx: Cx<'_>) -> Res<Testing> {
+    fn start(&self, cx: Cx<'_>) -> Res<Testing> {
         let index = match &self.kind {
             TestKind::Keys(index) => Some(index.open(cx)?),
             TestKind::Expr(..) => None,
@@ -54,8 +53,8 @@ impl Test {
 }
 
 /// A test at work in one task.
-pub struct Testing {
-    pub test: Test,
+struct Testing {
+    test: Test,
     index: Option<Index>,
     seen: usize,
     passed: usize,
@@ -63,11 +62,11 @@ pub struct Testing {
 
 impl Testing {
     /// Whether it only saves later work, and has been seen to save little.
-    pub fn is_idle(&self) -> bool {
-        self.index.is_some() && self.seen > 1 << 16 && self.passed > self.seen / 8 * 7
+    fn is_idle(&self) -> bool {
+        self.index.is_some() && self.seen >= 2 * BATCH_ROWS && self.passed > self.seen / 8 * 7
     }
 
-    pub fn mask(&mut self, columns: Vec<ArrayRef>, rows: usize) -> Res<BooleanBuffer> {
+    fn mask(&mut self, columns: Vec<ArrayRef>, rows: usize) -> Res<BooleanBuffer> {
         let mask = match (&self.test.kind, &self.index) {
             (TestKind::Expr(eval, schema), _) => {
                 let (values, nulls) = eval.mask(&batch::make(schema, columns, rows)?)?.into_parts();
@@ -80,67 +79,110 @@ impl Testing {
     }
 }
 
-/// Some columns, of which those that are still needed lose the rows that fail.
-struct Sieve {
-    columns: Vec<Option<ArrayRef>>,
-    rows: usize,
-    /// Rows that have failed and are still there.
-    pending: Option<BooleanBuffer>,
+/// A batch whose columns may not have been decoded yet.
+pub trait Rows {
+    fn len(&self) -> usize;
+
+    /// All of a column, or the rows that are `picked`, which rise.
+    fn column(&mut self, at: usize, picked: Option<&UInt32Array>) -> Res<ArrayRef>;
+
+    /// Each row's place in a short dictionary that later batches share. A null's is past its end.
+    fn codes(&mut self, _at: usize) -> Res<Option<&[u32]>> {
+        Ok(None)
+    }
+
+    /// The values of a column that has [codes](Self::codes), and then a null.
+    fn dictionary(&mut self, _at: usize) -> Res<ArrayRef> {
+        unreachable!("it has no codes")
+    }
+}
+
+impl Rows for RecordBatch {
+    fn len(&self) -> usize {
+        self.num_rows()
+    }
+
+    fn column(&mut self, at: usize, picked: Option<&UInt32Array>) -> Res<ArrayRef> {
+        batch::pick(&self.columns()[at], picked)
+    }
+}
+
+/// Some tests at work on the batches of one source.
+pub struct Sieve {
+    tests: Vec<Testing>,
+    /// For a column that has codes, whether each passes all the tests of that column alone.
+    verdicts: Vec<(usize, Option<Vec<bool>>)>,
+}
+
+/// The rows, of all or of those `picked`, whose codes pass.
+fn passing(verdict: &[bool], codes: &[u32], picked: Option<&[u32]>) -> Vec<u32> {
+    let (mut kept, mut count) = (vec![0; picked.map_or(codes.len(), <[u32]>::len)], 0);
+    let (null, verdict) = verdict.split_last().expect("it has one for a null");
+    let mut keep = |row: u32, code: u32| {
+        kept[count] = row;
+        count += usize::from(*verdict.get(code as usize).unwrap_or(null));
+    };
+    match picked {
+        Some(rows) => rows.iter().for_each(|&row| keep(row, codes[row as usize])),
+        None => codes.iter().enumerate().for_each(|(row, &code)| keep(row as u32, code)),
+    }
+    kept.truncate(count);
+    kept
 }
 
 impl Sieve {
-    fn apply(&mut self, needed: impl Fn(usize) -> bool) -> Res {
-        let Some(mask) = self.pending.take() else { return Ok(()) };
-        let filter = FilterBuilder::new(&BooleanArray::new(mask, None)).optimize().build();
-        for (at, column) in self.columns.iter_mut().enumerate() {
-            let kept = column.take().filter(|_| needed(at));
-            *column = kept.map(|column| filter.filter(&column)).transpose()?;
-        }
-        self.rows = filter.count();
-        Ok(())
+    pub fn new(tests: &[Test], cx: Cx<'_>) -> Res<Self> {
+        Ok(Self { tests: tests.iter().map(|test| test.start(cx)).collect::<Res<_>>()?, verdicts: Vec::new() })
     }
 
-    fn get(&self, columns: &[usize]) -> Vec<ArrayRef> {
-        columns.iter().map(|&at| self.columns[at].clone().expect("it is needed")).collect()
+    /// `None` if a test fails on some value: another may be there to keep that from it.
+    fn verdict(&mut self, rows: &mut dyn Rows, column: usize) -> Res<Option<&[bool]>> {
+        if self.verdicts.iter().all(|known| known.0 != column) {
+            let values = rows.dictionary(column)?;
+            let mut own = self.tests.iter_mut().filter(|own| own.test.columns == [column]);
+            let all = own.try_fold(BooleanBuffer::new_set(values.len()), |all, own| {
+                Some(&all & &own.mask(vec![values.clone()], values.len()).ok()?)
+            });
+            self.verdicts.push((column, all.map(|all| all.iter().collect())));
+        }
+        Ok(self.verdicts.iter().find(|known| known.0 == column).and_then(|known| known.1.as_deref()))
     }
-}
 
-/// The `wanted` columns of the rows that pass, and how many those are.
-pub fn sift(
-    tests: &mut [Testing],
-    batch: &RecordBatch,
-    wanted: &[usize],
-) -> Res<(Vec<ArrayRef>, usize)> {
-    let columns = batch.columns().iter().cloned().map(Some).collect();
-    let mut sieve = Sieve { columns, rows: batch.num_rows(), pending: None };
-    let mut rest = tests;
-    while let Some((testing, later)) = std::mem::take(&mut rest).split_first_mut() {
-        let own = testing.test.columns.clone();
-        let needed = |at| {
-            let tested = later.iter().any(|testing| testing.test.columns.contains(&at));
-            tested || own.contains(&at) || wanted.contains(&at)
-        };
-        if sieve.pending.as_ref().is_some_and(|mask| mask.count_set_bits() < sieve.rows / 4) {
-            sieve.apply(needed)?;
-        }
-        if sieve.rows == 0 {
-            break;
-        }
-        if !testing.is_idle() {
-            let mask = match testing.mask(sieve.get(&own), sieve.rows) {
-                // An earlier test may be there to keep a row from this one.
-                Err(_) if sieve.pending.is_some() => {
-                    sieve.apply(needed)?;
-                    testing.mask(sieve.get(&own), sieve.rows)?
+    /// The `wanted` columns of the rows that pass, and how many those are, unless none do.
+    pub fn sift(&mut self, rows: &mut dyn Rows, wanted: &[usize]) -> Res<Option<(Vec<ArrayRef>, usize)>> {
+        let (mut picked, mut count, mut settled) = (None::<UInt32Array>, rows.len(), Vec::new());
+        for at in 0..self.tests.len() {
+            let (columns, before) = (self.tests[at].test.columns.clone(), picked.as_ref().map(|rows| &rows.values()[..]));
+            let kept = match columns[..] {
+                [column] if settled.contains(&column) => continue,
+                _ if self.tests[at].is_idle() => continue,
+                [column] if rows.codes(column)?.is_some() && let Some(verdict) = self.verdict(rows, column)? => {
+                    settled.push(column);
+                    passing(verdict, rows.codes(column)?.expect("it has them"), before)
                 }
-                mask => mask?,
+                _ => {
+                    let values = columns.iter().map(|&column| rows.column(column, picked.as_ref()));
+                    let mask = self.tests[at].mask(values.collect::<Res<_>>()?, count)?;
+                    let mut kept = match mask.count_set_bits() {
+                        passed if passed == count => continue,
+                        passed => Vec::with_capacity(passed),
+                    };
+                    kept.extend(mask.set_indices_u32());
+                    if let Some(before) = before {
+                        kept.iter_mut().for_each(|row| *row = before[*row as usize]);
+                    }
+                    kept
+                }
             };
-            sieve.pending = Some(sieve.pending.map_or_else(|| mask.clone(), |old| &old & &mask));
+            match kept.len() {
+                0 => return Ok(None),
+                passed if passed < count => (count, picked) = (passed, Some(kept.into())),
+                _ => {}
+            }
         }
-        rest = later;
+        let columns = wanted.iter().map(|&column| rows.column(column, picked.as_ref()));
+        Ok(Some((columns.collect::<Res<_>>()?, count)))
     }
-    sieve.apply(|at| wanted.contains(&at))?;
-    Ok((sieve.get(wanted), sieve.rows))
 }
 
 pub struct Filter {
@@ -160,10 +202,9 @@ impl Step for Filter {
     }
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        let mut tests = self.tests.iter().map(|test| test.start(cx)).collect::<Res<Vec<_>>>()?;
-        let mut schema = None;
-        Ok(Box::new(move |batch: RecordBatch, out: Out<'_>| {
-            let (columns, rows) = sift(&mut tests, &batch, &self.columns)?;
+        let (mut sieve, mut schema) = (Sieve::new(&self.tests, cx)?, None);
+        Ok(Box::new(move |mut batch: RecordBatch, out: Out<'_>| {
+            let Some((columns, rows)) = sieve.sift(&mut batch, &self.columns)? else { return Ok(()) };
             let types = || batch::unnamed(columns.iter().map(|column| column.data_type().clone()));
             out(batch::make(&schema.get_or_insert_with(types).clone(), columns, rows)?)
         }))

@@ -68,6 +68,11 @@ impl Sizes {
         self.part(4, 128 << 10, 64 << 20)
     }
 
+    /// The pages of the columns that are read side by side.
+    pub fn pages(&self) -> usize {
+        self.part(3, 1 << 20, 1 << 30)
+    }
+
     /// All the tables that the tasks of one stage share for their joins.
     pub fn broadcast(&self) -> usize {
         (self.room / 5 * 2).min(4 << 30)

@@ -12,6 +12,7 @@ use crate::exec::batch;
 use crate::exec::filter::{Test, TestKind};
 
 /// A value for each partition, or a null where it is not known.
+#[derive(Clone)]
 pub struct Bounds {
     pub least: ArrayRef,
     pub greatest: ArrayRef,

@@ -52,9 +52,9 @@ impl Encoded {
         }
     }
 
-    /// Sends some batches as one chunk. Its buffer has `capacity` if that wastes little, since
+    /// Some batches, one after the other. The buffer has `capacity` if that wastes little, since
     /// buffers of one size are recycled.
-    pub fn send(all: &[Self], task: &Task, port: u32, capacity: usize) -> Res<usize> {
+    pub fn buffer(all: &[Self], task: &Task, capacity: usize) -> Res<tidemill_runtime::spill::Buffer> {
         let len = all.iter().map(Self::len).sum();
         let snug = (capacity / 8 * 7..capacity).contains(&len);
         let (mut buffer, mut at) = (task.buffer("chunk", if snug { capacity } else { len })?, 0);
@@ -63,8 +63,12 @@ impl Encoded {
             encoded.write(&mut buffer[at..]);
             at += encoded.len();
         }
-        task.emit(port, Content::Bytes(buffer));
-        Ok(len)
+        Ok(buffer)
+    }
+
+    /// Sends such a buffer as one chunk.
+    pub fn send(all: &[Self], task: &Task, port: u32, capacity: usize) -> Res {
+        Self::buffer(all, task, capacity).map(|buffer| task.emit(port, Content::Bytes(buffer)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tables at rest: where the rows of each partition are, and reading them.
 
 mod messages;
+mod stash;
 mod writer;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ use crate::fault::Res;
 
 use messages::Decoder;
 pub use messages::{ALIGNMENT, Encoded, decode_all, share, share_bytes};
+pub use stash::Stash;
 use writer::Note;
 pub use writer::{Inline, Store, Writer};
 

@@ -128,7 +128,7 @@ impl Step for Inline {
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
         Ok(Box::new(move |batch: RecordBatch, _: Out<'_>| {
-            Encoded::send(&[Encoded::new(&batch)?], cx.task, cx.port, 0).map(drop)
+            Encoded::send(&[Encoded::new(&batch)?], cx.task, cx.port, 0)
         }))
     }
 }

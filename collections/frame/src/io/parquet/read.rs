@@ -1,60 +1,38 @@
 //! Reads row groups page by page, so that their size does not matter.
 
-use std::fs;
-use std::io::BufReader;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use bytes::Bytes;
-use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
-use super::ParquetFiles;
-use crate::exec::filter::{Test, sift};
+use super::batches::Batches;
+use super::pages::Pages;
+use super::{ParquetFiles, Part};
+use crate::exec::filter::{Rows, Sieve, Test};
+use crate::exec::store::Stash;
 use crate::exec::{Cx, Out, Sizes, Source, batch};
 use crate::fault::{Fault, Res};
 use crate::io::Request;
 
-/// What writers put in a page or a dictionary, unless told otherwise.
-const PAGE_BYTES: usize = 1 << 20;
+/// What a parsed footer takes for each of its bytes.
+const PARSED_PER_BYTE: usize = 12;
 
-/// A place in an open file, which other columns read elsewhere.
-struct At(Arc<fs::File>, u64);
-
-impl std::io::Read for At {
-    fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read_at(bytes, self.1).inspect(|&len| self.1 += len as u64)
-    }
+/// What reading a column takes.
+struct Needs {
+    pages: usize,
+    width: usize,
 }
 
-struct Pages(Arc<fs::File>, u64);
-
-impl Length for Pages {
-    fn len(&self) -> u64 {
-        self.1
-    }
-}
-
-impl ChunkReader for Pages {
-    type T = BufReader<At>;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        const HEADER_BYTES: usize = 256;
-        Ok(BufReader::with_capacity(HEADER_BYTES, At(self.0.clone(), start)))
+impl Needs {
+    /// For reading some columns side by side, in batches of `rows`.
+    fn memory(all: &[Self], rows: usize) -> usize {
+        let pages = || all.iter().map(|needs| needs.pages + 8 * rows);
+        pages().sum::<usize>() + pages().max().unwrap_or(0)
     }
 
-    fn get_bytes(&self, start: u64, len: usize) -> parquet::errors::Result<Bytes> {
-        if start.saturating_add(len as u64) > self.1 {
-            return Err(parquet::errors::ParquetError::EOF(
-                "a page lies past the end of the file".into(),
-            ));
-        }
-        let mut bytes = vec![0; len];
-        self.0.read_exact_at(&mut bytes, start)?;
-        Ok(bytes.into())
+    fn width(all: &[Self]) -> usize {
+        all.iter().map(|needs| needs.width).sum()
     }
 }
 
@@ -67,6 +45,7 @@ pub struct Read {
     tests: Vec<Test>,
     wanted: Vec<usize>,
     wanted_schema: SchemaRef,
+    memory: usize,
 }
 
 impl Read {
@@ -74,7 +53,8 @@ impl Read {
         let (tests, wanted) =
             if filters { (request.tests, request.wanted) } else { (&[][..], request.columns) };
         let place = |column: &usize| request.columns.binary_search(column).expect("it is read");
-        Ok(Self {
+        let mut read = Self {
+            memory: 0,
             kept: files.kept(request)?,
             columns: request.columns.into(),
             schema: files.typed.project(request.columns)?,
@@ -82,23 +62,41 @@ impl Read {
             wanted: wanted.iter().map(place).collect(),
             wanted_schema: files.typed.project(wanted)?,
             files,
-        })
+        };
+        if let Some(first) = read.kept.iter().position(|&kept| kept) {
+            let part = &read.files.parts[first];
+            let needs = read.needs(part, read.open(part)?.1.row_group(0));
+            let rows = request.sizes.rows(Needs::width(&needs));
+            read.memory = Needs::memory(&needs, rows).min(request.sizes.pages()) / 8 * 9;
+        }
+        Ok(read)
     }
 
-    /// A page and a dictionary of each column, and one more on its way.
-    fn page_bytes(&self, partition: usize) -> usize {
-        let part = &self.files.parts[partition];
-        let stored = self.files.typed.stored(part.file, &self.columns);
-        let sizes =
-            Vec::from_iter(self.files.files[part.file].chunks(part.group, &stored).map(|chunk| {
-                let (size, values) =
-                    (chunk.uncompressed_size() as usize, chunk.num_values().max(1) as usize);
-                // Writers look at the size of a page only once in 1,024 values.
-                let page = PAGE_BYTES.max(size / values * 1024);
-                size.min(page * if chunk.dictionary_page_offset().is_some() { 3 } else { 2 })
-                    + (16 << 10)
-            }));
-        sizes.iter().sum::<usize>() + sizes.iter().max().unwrap_or(&0)
+    fn in_file(&self, part: &Part, fault: Fault) -> Fault {
+        fault.in_file(self.files.files[part.file].input.path())
+    }
+
+    fn open(&self, part: &Part) -> Res<(Arc<Pages>, Arc<ParquetMetaData>)> {
+        let file = &self.files.files[part.file];
+        let pages = file.pages()?;
+        let metadata = file.describe(&pages, &[part.group], &[]).map_err(|fault| self.in_file(part, fault))?;
+        Ok((Arc::new(pages), Arc::new(metadata)))
+    }
+
+    fn needs(&self, part: &Part, group: &RowGroupMetaData) -> Vec<Needs> {
+        let shape = &self.files.files[part.file].shape;
+        let needs = |&column: &usize| match self.files.typed.place(part.file, column) {
+            Some(place) => Needs { pages: shape.page_bytes(group, place), width: shape.width(group, place) },
+            None => Needs { pages: 0, width: 16 },
+        };
+        self.columns.iter().map(needs).collect()
+    }
+
+    fn send(&self, sieve: &mut Sieve, rows: &mut dyn Rows, out: Out<'_>) -> Res {
+        match sieve.sift(rows, &self.wanted)? {
+            Some((columns, rows)) => out(batch::make(&self.wanted_schema, columns, rows)?),
+            None => Ok(()),
+        }
     }
 }
 
@@ -117,40 +115,58 @@ impl Source for Read {
     }
 
     fn memory(&self, _: Sizes) -> usize {
-        self.kept.iter().position(|&kept| kept).map_or(0, |first| self.page_bytes(first) / 8 * 9)
+        self.memory
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
         if !self.kept[partition] {
             return Ok(());
         }
-        let (part, typed) = (&self.files.parts[partition], &self.files.typed);
-        let (file, stored) = (&self.files.files[part.file], typed.stored(part.file, &self.columns));
-        let _pages = cx.lease("Parquet pages", self.page_bytes(partition))?;
-        let damaged = |fault: Fault| fault.in_file(file.input.path());
-        let pages = Pages(Arc::new(file.input.open()?), file.input.size());
-        let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, file.metadata.clone())
-                .with_row_groups(vec![part.group])
-                .with_projection(ProjectionMask::roots(
-                    file.metadata.parquet_schema(),
-                    stored.iter().copied(),
-                ))
-                .with_batch_size(cx.sizes.rows(file.width(part.group, &stored)));
-        if part.rows.len() as i64 != file.groups()[part.group].num_rows() {
-            builder = builder.with_offset(part.rows.start).with_limit(part.rows.len());
+        let part = &self.files.parts[partition];
+        let place = &self.files.files[part.file].groups[part.group].place;
+        let _footer = cx.lease("Parquet footer", PARSED_PER_BYTE * (place.end - place.start) as usize)?;
+        let (pages, metadata) = self.open(part)?;
+        let (needs, mut sieve) = (self.needs(part, metadata.row_group(0)), Sieve::new(&self.tests, cx)?);
+        let each_batch = |set: std::ops::Range<usize>, step, visit: &mut dyn FnMut(&mut Batches<'_>) -> Res| {
+            let mut lease = cx.lease("Parquet pages", Needs::memory(&needs[set.clone()], step))?;
+            let batches = Batches::new(&self.files, part, (&pages, &metadata), &self.columns[set], step);
+            let mut batches = batches.map_err(|fault| self.in_file(part, fault))?;
+            while batches.advance().map_err(|fault| self.in_file(part, fault))? {
+                cx.task.yield_now()?;
+                visit(&mut batches)?;
+                cx.cover(&mut lease, batches.memory())?;
+            }
+            Res::Ok(())
+        };
+        let rows = cx.sizes.rows(Needs::width(&needs));
+        if needs.len() == 1 || Needs::memory(&needs, rows) <= cx.sizes.pages() {
+            return each_batch(0..needs.len(), rows, &mut |batch| self.send(&mut sieve, batch, out));
         }
-        let mut tests = self.tests.iter().map(|test| test.start(cx)).collect::<Res<Vec<_>>>()?;
-        for read in builder.build().map_err(|error| damaged(error.into()))? {
-            let read: RecordBatch = read.map_err(|error| damaged(error.into()))?;
-            let all = batch::make(
-                &self.schema,
-                typed.complete(part.file, &self.columns, &stored, &read)?,
-                read.num_rows(),
-            )?;
-            let (columns, rows) = sift(&mut tests, &all, &self.wanted)?;
-            cx.task.yield_now()?;
-            out(batch::make(&self.wanted_schema, columns, rows)?)?;
+
+        // A page of each column is too much. A few columns at a time are read whole and put aside.
+        let step = (8 * rows).min(crate::exec::BATCH_ROWS);
+        let _batch = cx.lease("batches", step * Needs::width(&needs))?;
+        let (mut sets, mut start) = (Vec::new(), 0);
+        while start < needs.len() {
+            let fits = |&end: &usize| Needs::memory(&needs[start..end], step) <= cx.sizes.pages() / 2;
+            let set = start..(start + 2..=needs.len()).take_while(fits).last().unwrap_or(start + 1);
+            let schema = Arc::new(self.schema.project(&Vec::from_iter(set.clone()))?);
+            let mut stash = Stash::new(cx, schema.clone())?;
+            each_batch(set.clone(), step, &mut |batch| {
+                let columns = (0..set.len()).map(|at| batch.column(at, None)).collect::<Res<_>>()?;
+                stash.push(&batch::make(&schema, columns, batch.len())?)
+            })?;
+            sets.push(stash.into_batches()?);
+            start = set.end;
+        }
+        for _ in part.rows.clone().step_by(step) {
+            let each = sets.iter_mut().map(|set| set.next().expect("each has all the rows"));
+            let each = each.collect::<Res<Vec<RecordBatch>>>()?;
+            let columns = each.iter().flat_map(RecordBatch::columns).cloned().collect();
+            for mut batch in batch::slices(batch::make(&self.schema, columns, each[0].num_rows())?, rows) {
+                cx.task.yield_now()?;
+                self.send(&mut sieve, &mut batch, out)?;
+            }
         }
         Ok(())
     }

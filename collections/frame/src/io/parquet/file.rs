@@ -1,0 +1,153 @@
+//! One Parquet file: its columns, and what its footer says of some row groups.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::basic::{ColumnOrder, Type};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy, RowGroupMetaData,
+};
+use parquet::file::reader::ChunkReader;
+use parquet::schema::types::{SchemaDescPtr, TypePtr};
+use tidemill_runtime::InputFile;
+
+use super::footer::{self, Frame, Group};
+use super::pages::Pages;
+use crate::fault::{Fault, Res};
+use crate::io::plain_type;
+
+/// What writers put in a page or a dictionary, unless told otherwise.
+const PAGE_BYTES: usize = 1 << 20;
+
+/// What most files of a table have in common.
+pub struct Shape {
+    frame: Frame,
+    pub parquet: SchemaDescPtr,
+    pub arrow: SchemaRef,
+    pub orders: Option<Vec<ColumnOrder>>,
+    /// Where the leaves of each column start, and the last one's end.
+    leaves: Vec<usize>,
+}
+
+impl Shape {
+    fn new(frame: Frame) -> Res<Self> {
+        let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(&frame.around(0, 0).concat())?);
+        let found = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
+        let parquet = metadata.file_metadata().schema_descr_ptr();
+        let field = |(field, root): (&FieldRef, &TypePtr)| {
+            let of = match (field.data_type(), root.is_primitive().then(|| root.get_physical_type())) {
+                // Nanoseconds would overflow for the dates that Spark writes as INT96.
+                (DataType::Timestamp(_, zone), Some(Type::INT96)) => {
+                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                }
+                (of, Some(Type::BYTE_ARRAY)) => plain_type(of),
+                (of, _) => of.clone(),
+            };
+            (**field).clone().with_data_type(of)
+        };
+        let fields = found.schema().fields();
+        let wished = fields.iter().zip(parquet.root_schema().get_fields()).map(field);
+        let wished = Arc::new(Schema::new(Vec::from_iter(wished)));
+        let options = ArrowReaderOptions::new().with_schema(wished.clone());
+        let arrow = ArrowReaderMetadata::try_new(metadata.clone(), options)
+            .map_or_else(|_| Arc::new(Schema::new(fields.clone())), |_| wished);
+        // A group without leaves makes no column.
+        let roots = Vec::from_iter((0..parquet.num_columns()).map(|leaf| parquet.get_column_root_idx(leaf)));
+        let mut leaves = Vec::from_iter((0..roots.len()).filter(|&at| at == 0 || roots[at] != roots[at - 1]));
+        leaves.push(roots.len());
+        if leaves.len() != arrow.fields().len() + 1 {
+            crate::fault::refuse!("its schema has a column that holds nothing");
+        }
+        let orders = metadata.file_metadata().column_orders().cloned();
+        Ok(Self { frame: frame.bare(), parquet, arrow, orders, leaves })
+    }
+
+    pub fn leaves(&self, place: usize) -> std::ops::Range<usize> {
+        self.leaves[place]..self.leaves[place + 1]
+    }
+
+    /// The chunks of a row group that hold one of the file's columns.
+    pub fn chunks<'a>(&self, group: &'a RowGroupMetaData, place: usize) -> &'a [ColumnChunkMetaData] {
+        &group.columns()[self.leaves(place)]
+    }
+
+    /// About the size of a column's value, once it is decoded.
+    pub fn width(&self, group: &RowGroupMetaData, place: usize) -> usize {
+        let bytes = |chunk: &ColumnChunkMetaData| {
+            let (values, size) = (chunk.num_values() as f64, chunk.uncompressed_size() as f64);
+            match chunk.column_type() {
+                Type::BYTE_ARRAY => {
+                    16.0 * values + size.max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0) as f64)
+                }
+                _ => size.max(8.0 * values),
+            }
+        };
+        let all: f64 = self.chunks(group, place).iter().map(bytes).sum();
+        (all / group.num_rows().max(1) as f64).min(u32::MAX.into()) as usize
+    }
+
+    /// What reading a column holds: a page, its dictionary, and the next page as it is decompressed.
+    pub fn page_bytes(&self, group: &RowGroupMetaData, place: usize) -> usize {
+        let bytes = |chunk: &ColumnChunkMetaData| {
+            let size = chunk.uncompressed_size().clamp(0, 1 << 40) as usize;
+            // Writers look at the size of a page only once in 1,024 values.
+            let page = PAGE_BYTES.max(size / chunk.num_values().max(1) as usize * 1024);
+            size.min(page * if chunk.dictionary_page_offset().is_some() { 3 } else { 2 }) + (4 << 10)
+        };
+        self.chunks(group, place).iter().map(bytes).sum()
+    }
+}
+
+pub struct File {
+    pub input: InputFile,
+    pub shape: Arc<Shape>,
+    pub groups: Vec<Group>,
+}
+
+impl File {
+    /// Its shape is the `previous` file's if they are alike.
+    pub fn open(path: &Path, previous: Option<&Self>) -> Res<Self> {
+        let (input, file) = InputFile::new(path)?;
+        let load = || {
+            let (frame, groups) = footer::read(&file)?;
+            Ok((Shape::new(frame)?, groups))
+        };
+        let (own, groups) = load().map_err(|fault: Fault| fault.in_file(path))?;
+        let is_same = |other: &Arc<Shape>| {
+            (other.parquet.root_schema(), &other.arrow, &other.orders) == (own.parquet.root_schema(), &own.arrow, &own.orders)
+        };
+        let shared = previous.map(|file| file.shape.clone()).filter(is_same);
+        Ok(Self { input, shape: shared.unwrap_or_else(|| Arc::new(own)), groups })
+    }
+
+    pub fn pages(&self) -> Res<Pages> {
+        Ok(Pages(Arc::new(self.input.open()?), self.input.size()))
+    }
+
+    /// What the footer says of some row groups, with the statistics of the columns at `studied`.
+    pub fn describe(&self, pages: &Pages, groups: &[usize], studied: &[usize]) -> Res<ParquetMetaData> {
+        let rows = groups.iter().map(|&group| self.groups[group].rows as u64).fold(0, u64::saturating_add);
+        let [mut bytes, end] = self.shape.frame.around(groups.len(), rows.min(i64::MAX as u64));
+        for place in groups.iter().map(|&group| &self.groups[group].place) {
+            bytes.extend_from_slice(&pages.get_bytes(place.start, (place.end - place.start) as usize)?);
+        }
+        bytes.extend(end);
+        let leaves = Vec::from_iter(studied.iter().flat_map(|&place| self.shape.leaves(place)));
+        let options = ParquetMetaDataOptions::new()
+            .with_schema(self.shape.parquet.clone())
+            .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll)
+            .with_column_stats_policy(ParquetStatisticsPolicy::skip_except(&leaves));
+        let metadata = ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options))?;
+        let is_placed = |chunk: &ColumnChunkMetaData| {
+            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+            start >= 0 && chunk.compressed_size() >= 0
+        };
+        if !metadata.row_groups().iter().flat_map(RowGroupMetaData::columns).all(is_placed) {
+            crate::fault::refuse!("its Parquet footer is damaged");
+        }
+        Ok(metadata)
+    }
+}
