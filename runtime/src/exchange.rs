@@ -65,17 +65,7 @@ fn part_range(index: &[u8]) -> Range<usize> {
 /// # Errors
 /// As for [`Task::pin`].
 pub fn locate(task: &Task, run: &ChunkRef, bucket: usize) -> Result<Range<usize>> {
-    locate_all(task, run, bucket..bucket + 1)
-}
-
-/// Where the parts of some buckets are in a run, one after the other.
-///
-/// # Errors
-/// As for [`Task::pin`].
-pub fn locate_all(task: &Task, run: &ChunkRef, buckets: Range<usize>) -> Result<Range<usize>> {
-    let index = task.pin_range(run, buckets.start * WORD..(buckets.end + 1) * WORD)?;
-    let last = part_range(&index.bytes()[(buckets.len() - 1) * WORD..]);
-    Ok(part_range(index.bytes()).start..last.end)
+    Ok(part_range(task.pin_range(run, bucket * WORD..(bucket + 2) * WORD)?.bytes()))
 }
 
 /// Calls `visit` with a bucket's part of each of `runs` that has one, in order.

@@ -133,11 +133,55 @@ pub fn slices(batch: RecordBatch, rows: usize) -> impl Iterator<Item = RecordBat
     (0..len).step_by(rows).map(move |at| batch.slice(at, rows.min(len - at)))
 }
 
+/// A batch of one column.
+pub fn lone(array: ArrayRef) -> Res<RecordBatch> {
+    make(&unnamed([array.data_type().clone()]), vec![array.clone()], array.len())
+}
+
+/// The values or the views of an array that has `width` bytes of them for each row.
+pub fn fixed_bytes(array: &dyn Array, width: usize) -> arrow::buffer::Buffer {
+    let data = array.to_data();
+    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+}
+
 /// The width and the bytes of a column of plain numbers or times without nulls.
 pub fn plain(array: &dyn Array) -> Option<(usize, arrow::buffer::Buffer)> {
     let width = array.data_type().primitive_width().filter(|_| array.null_count() == 0)?;
-    let data = array.to_data();
-    Some((width, data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)))
+    Some((width, fixed_bytes(array, width)))
+}
+
+pub fn append_nulls(all: &mut arrow::array::NullBufferBuilder, array: &dyn Array) {
+    match array.nulls().filter(|own| own.null_count() > 0) {
+        Some(own) => all.append_buffer(own),
+        None => all.append_n_non_nulls(array.len()),
+    }
+}
+
+/// Adds to `sums` about what each row of an array takes.
+pub fn add_row_bytes(array: &dyn Array, sums: &mut [u32]) {
+    let mut add = |each: &mut dyn Iterator<Item = usize>| {
+        let both = sums.iter_mut().zip(each);
+        both.for_each(|(sum, own)| *sum = sum.saturating_add(own.try_into().unwrap_or(u32::MAX)));
+    };
+    let (bytes, rows) = (array_bytes(array), array.len().max(1));
+    let of_view = |view: &u128| 16 + *view as u32 as usize;
+    match array.data_type() {
+        DataType::Utf8View if bytes > 17 * rows => {
+            add(&mut array.as_string_view().views().iter().map(of_view))
+        }
+        DataType::BinaryView if bytes > 17 * rows => {
+            add(&mut array.as_binary_view().views().iter().map(of_view))
+        }
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().for_each(|own| add_row_bytes(own, sums))
+        }
+        DataType::List(_) => {
+            let lens = || array.as_list::<i32>().offsets().lengths();
+            let each = bytes.div_ceil(rows + lens().sum::<usize>());
+            add(&mut lens().map(|len| (len + 1) * each));
+        }
+        _ => sums.iter_mut().for_each(|sum| *sum = sum.saturating_add((bytes / rows) as u32)),
+    }
 }
 
 /// Whether all rows are seen at a glance to be the same.

@@ -117,16 +117,25 @@ impl Engine {
     }
 
     pub async fn store(&self, rel: Rel) -> Res<Stored> {
+        self.store_as(rel, Store::Plain).await
+    }
+
+    /// Stores rows that only tasks of this query will read.
+    pub(super) async fn hold(&self, rel: Rel) -> Res<Stored> {
+        self.store_as(rel, Store::Packed).await
+    }
+
+    async fn store_as(&self, rel: Rel, form: Store) -> Res<Stored> {
         match rel.stored {
             Some(stored) => Ok(stored.named(rel.schema)),
-            None => Ok(self.store_marking(rel).await?.0),
+            None => Ok(self.store_marking(rel, form).await?.0),
         }
     }
 
-    /// Like [`store`](Self::store), with the marks that a join among its steps sent.
-    pub(super) async fn store_marking(&self, rel: Rel) -> Res<(Stored, Vec<Outputs>)> {
+    /// Stores rows, and returns the marks that a join among its steps sent too.
+    pub(super) async fn store_marking(&self, rel: Rel, form: Store) -> Res<(Stored, Vec<Outputs>)> {
         let (mut stored, mut marks) = (Stored::empty(rel.schema.clone()), Vec::new());
-        for ran in self.run(rel.end(Store)).await? {
+        for ran in self.run(rel.end(form)).await? {
             stored.append_sent(ran.data, &ran.notes)?;
             marks.push(ran.marks);
         }

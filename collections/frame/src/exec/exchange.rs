@@ -8,7 +8,7 @@ use tidemill_runtime::spill::{Lease, codec};
 
 use super::eval::{Eval, evaluate};
 use super::pile::Pile;
-use super::store::{self, ALIGNMENT, Encoded, Piece, Span, Stored};
+use super::store::{self, ALIGNMENT, Piece, Stored};
 use super::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
 use crate::fault::Res;
 
@@ -72,7 +72,7 @@ impl Step for Scatter {
 
 impl Scattering<'_> {
     fn flush(&mut self) -> Res {
-        let Some(mut pile) = self.pile.take() else { return Ok(()) };
+        let Some(pile) = self.pile.as_mut().filter(|pile| pile.rows() > 0) else { return Ok(()) };
         let mut next = [0u32; 257];
         self.buckets.iter().for_each(|&bucket| next[bucket as usize + 1] += 1);
         (0..256).for_each(|bucket| next[bucket + 1] += next[bucket]);
@@ -81,25 +81,22 @@ impl Scattering<'_> {
             order[next[bucket as usize] as usize] = row;
             next[bucket as usize] += 1;
         }
-        let sorted = pile.take(Some(&UInt32Array::from(order)))?;
-        let part = |ends: &[u32]| {
-            let rows = (ends[1] - ends[0]) as usize;
-            (rows > 0).then(|| Encoded::new(&sorted.slice(ends[0] as usize, rows))).transpose()
-        };
-        let parts =
-            starts[..=self.scatter.buckets].windows(2).map(part).collect::<Res<Vec<_>>>()?;
-        let lens: Vec<usize> =
-            parts.iter().map(|part| part.as_ref().map_or(0, Encoded::len)).collect();
+        let (order, count) = (UInt32Array::from(order), self.scatter.buckets);
+        let filled = || (0..count).filter(|&bucket| starts[bucket + 1] > starts[bucket]);
+        let hand =
+            |at: usize| order.slice(starts[at] as usize, (starts[at + 1] - starts[at]) as usize);
+        let (parts, mut lens) = (pile.deal(&Vec::from_iter(filled().map(hand)))?, vec![0; count]);
+        filled().zip(&parts).for_each(|(bucket, part)| lens[bucket] = part.len());
         debug_assert!(Run::len(lens.len(), 0).is_multiple_of(ALIGNMENT));
         // Runs of nearly one size share their recycled buffers.
-        let step = self.cx.sizes.run() / 16;
+        let step = self.cx.sizes.run() / 64;
         let total: usize = lens.iter().sum();
-        let capacity = if total > 4 * step { total.next_multiple_of(step) } else { 0 };
+        let capacity = if total > 8 * step { total.next_multiple_of(step) } else { 0 };
         let mut run = Run::new(self.cx.task, &lens, capacity)?;
-        for (bucket, part) in parts.iter().enumerate() {
-            part.iter().for_each(|part| part.write(run.part(bucket)));
+        for (bucket, part) in filled().zip(&parts) {
+            part.write(run.part(bucket));
             self.sent.0[bucket].0 += u64::from(starts[bucket + 1] - starts[bucket]);
-            self.sent.0[bucket].1 += lens[bucket] as u64;
+            self.sent.0[bucket].1 += part.bytes as u64;
         }
         run.send(self.cx.task, self.cx.data_port());
         Ok(())
@@ -121,7 +118,10 @@ impl Operator for Scattering<'_> {
             let spread = |hash: u64| (hash ^ hash >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
             let bucket = |&hash: &u64| ((spread(hash) * *buckets as u64) >> 32) as u8;
             self.buckets.extend(self.hashes.iter().map(bucket));
-            self.pile.get_or_insert_with(|| Pile::new(batch.schema())).push(&batch, bytes);
+            let rows = run_bytes / (bytes / batch.num_rows() + 5);
+            self.pile
+                .get_or_insert_with(|| Pile::refilled(batch.schema(), rows))
+                .push(&batch, bytes);
             Ok(())
         })
     }
@@ -152,8 +152,15 @@ impl Engine {
             }
             let chunks = 0..input.outputs.chunks().len();
             for (at, (rows, bytes)) in sums.into_iter().enumerate().filter(|(_, sum)| sum.0 > 0) {
-                let (chunks, span) = (chunks.clone(), Span::Buckets(at..at + 1));
-                partitions[at].push(Piece { input: input.id, chunks, span, skip: 0, rows, bytes });
+                let (chunks, bucket) = (chunks.clone(), Some(at));
+                partitions[at].push(Piece {
+                    input: input.id,
+                    chunks,
+                    bucket,
+                    skip: 0,
+                    rows,
+                    bytes,
+                });
             }
             inputs.push(input);
         }

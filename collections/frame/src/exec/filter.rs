@@ -132,7 +132,10 @@ fn passing(verdict: &[bool], codes: &[u32], picked: Option<&[u32]>) -> Vec<u32> 
 
 impl Sieve {
     pub fn new(tests: &[Test], cx: Cx<'_>) -> Res<Self> {
-        Ok(Self { tests: tests.iter().map(|test| test.start(cx)).collect::<Res<_>>()?, verdicts: Vec::new() })
+        Ok(Self {
+            tests: tests.iter().map(|test| test.start(cx)).collect::<Res<_>>()?,
+            verdicts: Vec::new(),
+        })
     }
 
     /// `None` if a test fails on some value: another may be there to keep that from it.
@@ -145,18 +148,32 @@ impl Sieve {
             });
             self.verdicts.push((column, all.map(|all| all.iter().collect())));
         }
-        Ok(self.verdicts.iter().find(|known| known.0 == column).and_then(|known| known.1.as_deref()))
+        Ok(self
+            .verdicts
+            .iter()
+            .find(|known| known.0 == column)
+            .and_then(|known| known.1.as_deref()))
     }
 
     /// The `wanted` columns of the rows that pass, and how many those are, unless none do.
-    pub fn sift(&mut self, rows: &mut dyn Rows, wanted: &[usize]) -> Res<Option<(Vec<ArrayRef>, usize)>> {
+    pub fn sift(
+        &mut self,
+        rows: &mut dyn Rows,
+        wanted: &[usize],
+    ) -> Res<Option<(Vec<ArrayRef>, usize)>> {
         let (mut picked, mut count, mut settled) = (None::<UInt32Array>, rows.len(), Vec::new());
         for at in 0..self.tests.len() {
-            let (columns, before) = (self.tests[at].test.columns.clone(), picked.as_ref().map(|rows| &rows.values()[..]));
+            let (columns, before) = (
+                self.tests[at].test.columns.clone(),
+                picked.as_ref().map(|rows| &rows.values()[..]),
+            );
             let kept = match columns[..] {
                 [column] if settled.contains(&column) => continue,
                 _ if self.tests[at].is_idle() => continue,
-                [column] if rows.codes(column)?.is_some() && let Some(verdict) = self.verdict(rows, column)? => {
+                [column]
+                    if rows.codes(column)?.is_some()
+                        && let Some(verdict) = self.verdict(rows, column)? =>
+                {
                     settled.push(column);
                     passing(verdict, rows.codes(column)?.expect("it has them"), before)
                 }
@@ -204,7 +221,9 @@ impl Step for Filter {
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
         let (mut sieve, mut schema) = (Sieve::new(&self.tests, cx)?, None);
         Ok(Box::new(move |mut batch: RecordBatch, out: Out<'_>| {
-            let Some((columns, rows)) = sieve.sift(&mut batch, &self.columns)? else { return Ok(()) };
+            let Some((columns, rows)) = sieve.sift(&mut batch, &self.columns)? else {
+                return Ok(());
+            };
             let types = || batch::unnamed(columns.iter().map(|column| column.data_type().clone()));
             out(batch::make(&schema.get_or_insert_with(types).clone(), columns, rows)?)
         }))

@@ -222,8 +222,9 @@ impl Work {
             let cx = Cx { port, sizes: self.chain_sizes, ..cx };
             chains.push((steps.iter().map(|step| step.start(cx)).collect::<Res<Vec<_>>>()?, true));
         }
+        let mut read = self.source.reader(reading)?;
         for partition in partitions {
-            or_enough(self.source.read(reading, partition, &mut |batch| {
+            or_enough(read(partition, &mut |batch| {
                 for (chain, wanted) in chains.iter_mut().filter(|(_, wanted)| *wanted) {
                     let pushed = push(task, chain, batch.clone());
                     *wanted = pushed.is_ok();
@@ -238,6 +239,7 @@ impl Work {
                 break;
             }
         }
+        drop(read);
         for (mut chain, _) in chains {
             signal(task, &mut chain, |step, out| step.finish(out))?;
         }

@@ -13,6 +13,7 @@ pub mod eval;
 mod exchange;
 pub mod filter;
 mod flow;
+mod hash;
 mod hosted;
 mod join;
 mod lower;
@@ -26,6 +27,6 @@ mod window;
 
 pub use driver::{Computed, Goal, Key, Pour};
 pub use engine::Engine;
-pub use rel::{Cx, Input, Operator, Out, Rel, Source, Step, Tail};
+pub use rel::{Cx, Input, Operator, Out, Reader, Rel, Source, Step, Tail};
 pub use sizes::{BATCH_ROWS, Sizes};
 pub use steps::Mapper;

@@ -19,6 +19,9 @@ use crate::io::Scan;
 /// Where batches go.
 pub type Out<'a> = &'a mut dyn FnMut(RecordBatch) -> Res;
 
+/// Reads a task's partitions, one after the other.
+pub type Reader<'a> = Box<dyn FnMut(usize, Out<'_>) -> Res + 'a>;
+
 /// The chunks of an earlier round. Sources and steps know them by their id alone, and get them from
 /// their task, so that a finished stage holds on to none.
 #[derive(Clone)]
@@ -106,6 +109,11 @@ pub trait Source: Send + Sync {
     fn memory(&self, sizes: Sizes) -> usize;
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res;
+
+    /// For a source that can go on from one partition to the next with less work.
+    fn reader<'a>(&'a self, cx: Cx<'a>) -> Res<Reader<'a>> {
+        Ok(Box::new(move |partition, out| self.read(cx, partition, out)))
+    }
 
     /// Whether it sends chunks itself, as the last step of a pipe does, and so has no steps.
     fn sends(&self) -> bool {

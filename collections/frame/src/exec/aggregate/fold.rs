@@ -26,11 +26,47 @@ pub struct Groups<'a> {
     pub rows: usize,
     /// How many groups there are by now.
     pub total: usize,
+    pub sorted: Option<&'a Sorted>,
+}
+
+/// The rows of a batch that has few groups, group by group. Each state can then stay in a register,
+/// where otherwise each row would wait for the one before it to be stored.
+pub struct Sorted {
+    rows: Vec<u32>,
+    ends: Vec<u32>,
+}
+
+impl Sorted {
+    /// `None` unless sorting costs less than it saves so many `folds`.
+    pub fn new(groups: Groups<'_>, folds: usize) -> Option<Self> {
+        const GROUPS_MAX: usize = 32;
+        if groups.one.is_some() || folds < 3 || groups.total > GROUPS_MAX.min(groups.rows / 32) {
+            return None;
+        }
+        let (mut next, mut rows, mut sum) = ([0u32; GROUPS_MAX], vec![0; groups.rows], 0);
+        groups.each.iter().for_each(|&group| next[group % GROUPS_MAX] += 1);
+        next.iter_mut().for_each(|count| (*count, sum) = (sum, sum + *count));
+        for (row, &group) in (0..).zip(groups.each) {
+            let at = &mut next[group % GROUPS_MAX];
+            (rows[*at as usize], *at) = (row, *at + 1);
+        }
+        Some(Self { rows, ends: next[..groups.total].into() })
+    }
+
+    /// The rows of each group in turn, in their own order.
+    pub fn groups(&self) -> impl Iterator<Item = &[u32]> {
+        let starts = std::iter::once(&0).chain(&self.ends);
+        starts.zip(&self.ends).map(|(&start, &end)| &self.rows[start as usize..end as usize])
+    }
 }
 
 impl<'a> Groups<'a> {
     pub fn new(one: Option<usize>, each: &'a [usize], rows: usize, total: usize) -> Self {
-        Self { one, each, rows, total }
+        Self { one, each, rows, total, sorted: None }
+    }
+
+    pub fn with(self, sorted: Option<&'a Sorted>) -> Self {
+        Self { sorted, ..self }
     }
 
     pub fn each(&self) -> Cow<'a, [usize]> {

@@ -6,6 +6,7 @@ mod pick;
 mod rewrite;
 mod sum;
 mod table;
+mod words;
 
 use std::sync::Arc;
 
@@ -28,6 +29,11 @@ use crate::plan::{self, guess};
 const TRIAL_GROUPS: usize = 96 << 10;
 /// After a trial that failed, this many times as many rows are passed on as they are.
 const PASSED_PER_TRIED: usize = 64;
+
+/// So many groups fit in a table if their states are small.
+fn dense_keys_max(sizes: Sizes) -> usize {
+    sizes.table() / 24
+}
 
 struct Combine(Arc<Grouping>);
 
@@ -55,7 +61,7 @@ impl Step for Combine {
         Ok(Box::new(Combining {
             grouping,
             cx,
-            table: Table::new(grouping)?,
+            table: Table::new(grouping, dense_keys_max(cx.sizes))?,
             rows: 0,
             passing: 0,
             lease,
@@ -74,7 +80,8 @@ impl Operator for Combining<'_> {
         let (groups, bytes) = (self.table.len(), self.table.bytes());
         self.cx.cover(&mut self.lease, bytes / 2 * 3)?;
         let (is_full, reduces) = (bytes > self.cx.sizes.table(), groups < self.rows / 16 * 13);
-        if !reduces && (is_full || groups > TRIAL_GROUPS) && !self.grouping.keys.is_empty() {
+        let is_tried = is_full || (groups > TRIAL_GROUPS && !self.table.is_dense());
+        if !reduces && is_tried && !self.grouping.keys.is_empty() {
             self.passing = PASSED_PER_TRIED * self.rows;
         }
         if is_full || self.passing > 0 { self.finish(out) } else { Ok(()) }
@@ -84,7 +91,8 @@ impl Operator for Combining<'_> {
         if std::mem::take(&mut self.rows) == 0 {
             return Ok(());
         }
-        std::mem::replace(&mut self.table, Table::new(self.grouping)?).send_states(out)
+        let fresh = Table::new(self.grouping, dense_keys_max(self.cx.sizes))?;
+        std::mem::replace(&mut self.table, fresh).send_states(out)
     }
 }
 
@@ -110,7 +118,7 @@ impl Source for Merge {
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
-        let (mut table, mut lease) = (Table::new(&self.0)?, cx.lease("groups", 0)?);
+        let (mut table, mut lease) = (Table::new(&self.0, 0)?, cx.lease("groups", 0)?);
         for states in store::read(cx, &self.1.schema, &self.1.partitions[partition])? {
             table.merge(&states?)?;
             cx.cover(&mut lease, table.bytes() / 2 * 3)?;

@@ -7,9 +7,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, PrimitiveArray,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type,
-};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 
 use super::{Fold, Groups};
 use crate::exec::batch;
@@ -44,7 +42,15 @@ fn each<S: Default + Clone, V: Copy>(
             }
             states[one] = state;
         }
+        (None, None) if let Some(sorted) = groups.sorted => {
+            for (slot, rows) in states.iter_mut().zip(sorted.groups()) {
+                let mut state = slot.clone();
+                rows.iter().for_each(|&row| add(&mut state, values[row as usize]));
+                *slot = state;
+            }
+        }
         (None, None) => {
+            let states = &mut states[..];
             groups
                 .each()
                 .iter()
@@ -71,8 +77,11 @@ pub enum Summing {
     Floats {
         mean: bool,
     },
-    /// Of integers or decimals, to this type.
-    Exact(DataType),
+    /// Of integers or decimals, to this type. A mean has the factor that gives a sum its scale.
+    Exact {
+        to: DataType,
+        mean: Option<i128>,
+    },
     Spread {
         sample: bool,
         root: bool,
@@ -85,7 +94,11 @@ impl Summing {
         Some(match (name, from) {
             ("count", _) => Self::Count,
             ("sum" | "avg", Float64) => Self::Floats { mean: name == "avg" },
-            ("sum", Int64 | UInt64 | Decimal128(..)) => Self::Exact(to.clone()),
+            ("sum", Int64 | UInt64 | Decimal128(..)) => Self::Exact { to: to.clone(), mean: None },
+            ("avg", &Decimal128(_, scale)) if let &Decimal128(_, finer) = to => {
+                let factor = 10i128.checked_pow(finer.checked_sub(scale)?.try_into().ok()?)?;
+                Self::Exact { to: to.clone(), mean: Some(factor) }
+            }
             ("var" | "var_pop" | "stddev" | "stddev_pop", Float64) => {
                 Self::Spread { sample: !name.ends_with("pop"), root: name.starts_with("std") }
             }
@@ -98,7 +111,8 @@ impl Summing {
             Self::Count => vec![DataType::Int64],
             Self::Floats { mean: false } => vec![DataType::Float64],
             Self::Floats { mean: true } => vec![DataType::Float64, DataType::Int64],
-            Self::Exact(_) => vec![WIDE],
+            Self::Exact { mean: None, .. } => vec![WIDE],
+            Self::Exact { .. } => vec![WIDE, DataType::Int64],
             Self::Spread { .. } => vec![DataType::Float64; 3],
         }
     }
@@ -107,7 +121,9 @@ impl Summing {
         match self.clone() {
             Self::Count => Box::new(Count(Vec::new())),
             Self::Floats { mean } => Box::new(Floats(Vec::new(), mean)),
-            Self::Exact(to) => Box::new(Exact(Vec::new(), to)),
+            Self::Exact { to, mean } => {
+                Box::new(Exact { sums: Vec::new(), counts: Count(Vec::new()), to, mean })
+            }
             Self::Spread { sample, root } => Box::new(Spreads { states: Vec::new(), sample, root }),
         }
     }
@@ -126,6 +142,12 @@ impl Fold for Count {
         if let Some(one) = groups.one {
             self.0.resize(groups.total, 0);
             self.0[one] += mask.map_or(groups.rows, |mask| mask.count_set_bits()) as i64;
+        } else if let (Some(sorted), None) = (groups.sorted, &mask) {
+            self.0.resize(groups.total, 0);
+            self.0
+                .iter_mut()
+                .zip(sorted.groups())
+                .for_each(|(count, rows)| *count += rows.len() as i64);
         } else {
             each(&mut self.0, &vec![(); groups.rows], mask, groups, |count, ()| *count += 1);
         }
@@ -151,18 +173,18 @@ impl Fold for Count {
     }
 }
 
-/// The value of each state, or a null where there is none.
-fn column<T: ArrowPrimitiveType, S>(
-    states: &[S],
-    is_valid: impl Fn(&S) -> bool,
-    value: impl Fn(&S) -> T::Native,
-) -> PrimitiveArray<T> {
-    let valid =
-        NullBuffer::new(BooleanBuffer::collect_bool(states.len(), |at| is_valid(&states[at])));
-    PrimitiveArray::new(
+/// Which states have a value, unless all do.
+fn valid<S>(states: &[S], is_valid: impl Fn(&S) -> bool) -> Option<NullBuffer> {
+    let valid = BooleanBuffer::collect_bool(states.len(), |at| is_valid(&states[at]));
+    Some(NullBuffer::new(valid)).filter(|valid| valid.null_count() > 0)
+}
+
+/// What each sum and count come to, or a null where the count is 0.
+fn floats(states: &[(f64, i64)], value: impl Fn(&(f64, i64)) -> f64) -> ArrayRef {
+    Arc::new(Float64Array::new(
         states.iter().map(value).collect(),
-        (valid.null_count() > 0).then_some(valid),
-    )
+        valid(states, |state| state.1 > 0),
+    ))
 }
 
 /// Sums and counts, and whether the result is their ratio.
@@ -204,14 +226,14 @@ impl Fold for Floats {
 
     fn states(&mut self) -> Res<Vec<ArrayRef>> {
         let states = std::mem::take(&mut self.0);
-        let sums: ArrayRef = Arc::new(column::<Float64Type, _>(&states, |s| s.1 > 0, |s| s.0));
+        let sums = floats(&states, |state| state.0);
         let counts = || Arc::new(Int64Array::from_iter_values(states.iter().map(|s| s.1))) as _;
         Ok([sums].into_iter().chain(self.1.then(counts)).collect())
     }
 
     fn values(&mut self, groups: usize) -> Res<ArrayRef> {
         let value = |&(sum, count): &(f64, i64)| if self.1 { sum / count as f64 } else { sum };
-        Ok(Arc::new(column::<Float64Type, _>(&take_front(&mut self.0, groups), |s| s.1 > 0, value)))
+        Ok(floats(&take_front(&mut self.0, groups), value))
     }
 
     fn bytes(&self) -> usize {
@@ -219,43 +241,56 @@ impl Fold for Floats {
     }
 }
 
-/// A sum, or the one value that no sum of 38 digits has, for a group without values.
-#[derive(Clone, Copy)]
-struct Wide(i128);
-
-impl Default for Wide {
-    fn default() -> Self {
-        Self(i128::MIN)
-    }
+struct Exact {
+    sums: Vec<i128>,
+    /// Of the values, or for a plain sum only whether there were any.
+    counts: Count,
+    to: DataType,
+    mean: Option<i128>,
 }
 
-struct Exact(Vec<Wide>, DataType);
-
 impl Exact {
-    fn add<T: ArrowPrimitiveType<Native: Into<i128>>>(
-        &mut self,
-        values: &ArrayRef,
-        mask: Option<BooleanBuffer>,
-        groups: Groups<'_>,
-    ) -> Res {
-        let mut overflowed = false;
-        each(&mut self.0, values.as_primitive::<T>().values(), mask, groups, |Wide(sum), value| {
-            let (next, over) =
-                if *sum == i128::MIN { 0 } else { *sum }.overflowing_add(value.into());
-            (*sum, overflowed) = (next, overflowed | over);
-        });
+    fn add(&mut self, values: &ArrayRef, mask: Option<BooleanBuffer>, groups: Groups<'_>) -> Res {
+        #[inline(never)]
+        fn add<V: Copy + Into<i128>>(
+            sums: &mut Vec<i128>,
+            values: &[V],
+            mask: Option<BooleanBuffer>,
+            groups: Groups<'_>,
+        ) -> bool {
+            let mut overflowed = false;
+            each(sums, values, mask, groups, |sum, value| match sum.checked_add(value.into()) {
+                Some(next) => *sum = next,
+                None => {
+                    std::hint::cold_path();
+                    overflowed = true;
+                }
+            });
+            overflowed
+        }
+        let sums = &mut self.sums;
+        let overflowed = match values.data_type() {
+            DataType::Int64 => add(sums, values.as_primitive::<Int64Type>().values(), mask, groups),
+            DataType::UInt64 => {
+                add(sums, values.as_primitive::<UInt64Type>().values(), mask, groups)
+            }
+            _ => add(sums, values.as_primitive::<Decimal128Type>().values(), mask, groups),
+        };
         if overflowed {
             refuse!("a sum has more than 38 digits; cast its column to a float");
         }
         Ok(())
     }
 
-    fn take(&mut self, groups: usize) -> PrimitiveArray<Decimal128Type> {
-        let is_valid = |sum: &Wide| sum.0 != i128::MIN;
-        column(
-            &take_front(&mut self.0, groups),
-            is_valid,
-            |sum| if is_valid(sum) { sum.0 } else { 0 },
+    /// The first so many sums, and their counts.
+    fn take(&mut self, groups: usize) -> (PrimitiveArray<Decimal128Type>, Vec<i64>) {
+        let counts = take_front(&mut self.counts.0, groups);
+        (
+            PrimitiveArray::new(
+                take_front(&mut self.sums, groups).into(),
+                valid(&counts, |&count| count > 0),
+            ),
+            counts,
         )
     }
 }
@@ -267,28 +302,38 @@ impl Fold for Exact {
         filter: Option<&BooleanArray>,
         groups: Groups<'_>,
     ) -> Res {
-        let mask = counted(values, filter);
-        match values[0].data_type() {
-            DataType::Int64 => self.add::<Int64Type>(&values[0], mask, groups),
-            DataType::UInt64 => self.add::<UInt64Type>(&values[0], mask, groups),
-            _ => self.add::<Decimal128Type>(&values[0], mask, groups),
-        }
+        self.counts.update(values, filter, groups)?;
+        self.add(&values[0], counted(values, filter), groups)
     }
 
     fn merge(&mut self, states: &[ArrayRef], groups: Groups<'_>) -> Res {
-        self.update(states, None, groups)
+        if self.mean.is_none() {
+            return self.update(states, None, groups);
+        }
+        self.counts.merge(&states[1..], groups)?;
+        self.add(&states[0], counted(&states[..1], None), groups)
     }
 
     fn states(&mut self) -> Res<Vec<ArrayRef>> {
-        Ok(vec![Arc::new(self.take(self.0.len()).with_data_type(WIDE))])
+        let (sums, counts) = self.take(self.sums.len());
+        let counts = self.mean.map(|_| Arc::new(Int64Array::from(counts)) as _);
+        Ok([Arc::new(sums.with_data_type(WIDE)) as _].into_iter().chain(counts).collect())
     }
 
     fn values(&mut self, groups: usize) -> Res<ArrayRef> {
-        narrow(self.take(groups), &self.1)
+        let (sums, counts) = self.take(groups);
+        let Some(factor) = self.mean else { return narrow(sums, &self.to) };
+        let mean =
+            |(sum, count): (&i128, i64)| Some(sum.checked_mul(factor)? / i128::from(count.max(1)));
+        let Some(means) = sums.values().iter().zip(counts).map(mean).collect::<Option<Vec<_>>>()
+        else {
+            refuse!("a mean does not fit in {}; cast its column to a float", self.to);
+        };
+        narrow(PrimitiveArray::new(means.into(), sums.nulls().cloned()), &self.to)
     }
 
     fn bytes(&self) -> usize {
-        self.0.capacity() * 16
+        self.sums.capacity() * 16 + self.counts.bytes()
     }
 }
 

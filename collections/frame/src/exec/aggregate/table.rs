@@ -6,10 +6,12 @@ use datafusion_expr::{Aggregate, EmitTo, Expr, SortExpr};
 use datafusion_physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion_physical_plan::aggregates::order::GroupClustering;
 
+use super::fold::Sorted;
+use super::words::Words;
 use super::{Fold, Function, Groups};
 use crate::exec::eval::{Eval, evaluate};
 use crate::exec::sizes::BATCH_ROWS;
-use crate::exec::{Out, batch};
+use crate::exec::{Out, batch, hash};
 use crate::fault::{Res, refuse};
 
 pub struct Grouping {
@@ -65,53 +67,85 @@ impl Grouping {
     }
 }
 
+enum Keys {
+    /// There is one group.
+    None,
+    Integer(Words),
+    Other(Box<dyn GroupValues>),
+}
+
+impl Keys {
+    fn intern(&mut self, keys: &[ArrayRef], groups: &mut Vec<usize>) -> Res {
+        match self {
+            Self::None => *groups = vec![0],
+            Self::Integer(words) => words.intern(&keys[0], groups)?,
+            Self::Other(known) => known.intern(keys, groups)?,
+        }
+        Ok(())
+    }
+}
+
 pub struct Table<'a> {
     grouping: &'a Grouping,
-    /// Without keys there is one group.
-    keys: Option<Box<dyn GroupValues>>,
+    keys: Keys,
     folds: Vec<Box<dyn Fold>>,
     groups: Vec<usize>,
 }
 
 impl<'a> Table<'a> {
-    pub fn new(grouping: &'a Grouping) -> Res<Self> {
-        let has_keys = !grouping.keys.is_empty();
-        let schema = || batch::unnamed(grouping.keys.iter().map(|key| key.data_type().clone()));
-        let keys =
-            has_keys.then(|| new_group_values(schema(), &GroupClustering::None)).transpose()?;
-        let folds = grouping.functions.iter().map(|function| function.fold(has_keys));
-        Ok(Self { grouping, keys, folds: folds.collect::<Res<_>>()?, groups: Vec::new() })
+    /// An integer key that spans fewer than `dense_keys_max` values gets a slot for each.
+    pub fn new(grouping: &'a Grouping, dense_keys_max: usize) -> Res<Self> {
+        let types = Vec::from_iter(grouping.keys.iter().map(|key| key.data_type().clone()));
+        let folds = grouping.functions.iter().map(|function| function.fold(!types.is_empty()));
+        let folds = folds.collect::<Res<_>>()?;
+        let keys = match &types[..] {
+            [] => Keys::None,
+            [of] if hash::is_integer(of) => Keys::Integer(Words::new(of.clone(), dense_keys_max)),
+            _ => Keys::Other(new_group_values(batch::unnamed(types), &GroupClustering::None)?),
+        };
+        Ok(Self { grouping, keys, folds, groups: Vec::new() })
     }
 
     pub fn len(&self) -> usize {
-        self.keys.as_ref().map_or(1, |keys| keys.len())
+        match &self.keys {
+            Keys::None => 1,
+            Keys::Integer(words) => words.len(),
+            Keys::Other(known) => known.len(),
+        }
     }
 
     pub fn bytes(&self) -> usize {
-        let folds: usize = self.folds.iter().map(|fold| fold.bytes()).sum();
-        folds + self.keys.as_ref().map_or(0, |keys| keys.size())
+        let keys = match &self.keys {
+            Keys::None => 0,
+            Keys::Integer(words) => words.bytes(),
+            Keys::Other(known) => known.size(),
+        };
+        keys + self.folds.iter().map(|fold| fold.bytes()).sum::<usize>()
+    }
+
+    pub fn is_dense(&self) -> bool {
+        matches!(&self.keys, Keys::Integer(words) if words.is_dense())
     }
 
     /// Finds the group of each row. Returns it if it is the same for all.
     fn find(&mut self, keys: &[ArrayRef]) -> Res<Option<usize>> {
-        let Some(known) = &mut self.keys else { return Ok(Some(0)) };
         if keys.iter().all(|key| batch::is_constant(key)) {
-            known.intern(
+            self.keys.intern(
                 &Vec::from_iter(keys.iter().map(|key| key.slice(0, 1))),
                 &mut self.groups,
             )?;
             return Ok(Some(self.groups[0]));
         }
-        known.intern(keys, &mut self.groups)?;
-        Ok(None)
+        self.keys.intern(keys, &mut self.groups).map(|()| None)
     }
 
     pub fn update(&mut self, batch: &RecordBatch) -> Res {
         let one = self.find(&evaluate(&self.grouping.keys, batch)?)?;
         let groups = Groups::new(one, &self.groups, batch.num_rows(), self.len());
+        let sorted = Sorted::new(groups, self.folds.len());
         for (function, fold) in self.grouping.functions.iter().zip(&mut self.folds) {
             let (values, filter) = function.arguments(batch)?;
-            fold.update(&values, filter.as_ref(), groups)?;
+            fold.update(&values, filter.as_ref(), groups.with(sorted.as_ref()))?;
         }
         Ok(())
     }
@@ -130,7 +164,7 @@ impl<'a> Table<'a> {
     }
 
     fn send(
-        mut self,
+        self,
         schema: &SchemaRef,
         columns_of: impl Fn(&mut dyn Fold) -> Res<Vec<ArrayRef>>,
         out: Out<'_>,
@@ -139,8 +173,11 @@ impl<'a> Table<'a> {
         if rows == 0 {
             return Ok(());
         }
-        let mut columns =
-            self.keys.take().map_or(Ok(Vec::new()), |mut keys| keys.emit(EmitTo::All))?;
+        let mut columns = match self.keys {
+            Keys::None => Vec::new(),
+            Keys::Integer(words) => vec![words.into_keys()?],
+            Keys::Other(mut known) => known.emit(EmitTo::All)?,
+        };
         for mut fold in self.folds {
             columns.extend(columns_of(&mut *fold)?);
         }

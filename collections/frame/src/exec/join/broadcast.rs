@@ -6,119 +6,15 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use tidemill_runtime::spill::codec;
 
+use super::build::{self, Build, column_bytes};
 use super::index::Header;
 use super::probe::{Prober, send_alone, unset};
 use super::spec::{Alone, Spec};
 use super::{Hint, Index, SharedIndex};
-use crate::exec::eval::evaluate;
 use crate::exec::sizes::BATCH_ROWS;
-use crate::exec::store::{self, Encoded, Layout, Stored};
-use crate::exec::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Source, Step, batch};
+use crate::exec::store::{self, Stored};
+use crate::exec::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Source, Step};
 use crate::fault::Res;
-
-/// Builds the index (partition 0) or puts each carried column together (partition 1), as chunks.
-struct Build {
-    spec: Arc<Spec>,
-    side: usize,
-    layout: Layout,
-    rows: usize,
-    /// About the size of the keys, and of the largest carried column.
-    bytes: [usize; 2],
-}
-
-/// The size of each column of `stored`, by the share that its type suggests.
-fn column_bytes(stored: &Stored) -> Vec<usize> {
-    let (rows, fields) = (stored.rows() as usize, stored.layout.schema.fields());
-    let fixed =
-        fields.iter().map(|field| field.data_type().primitive_width().map(|width| width * rows));
-    let rest = (stored.bytes() as usize).saturating_sub(fixed.clone().flatten().sum());
-    fixed.map(|bytes| bytes.unwrap_or(rest)).collect()
-}
-
-impl Source for Build {
-    fn name(&self) -> String {
-        "build".into()
-    }
-
-    fn partitions(&self) -> usize {
-        2
-    }
-
-    fn weight(&self, _: usize) -> u64 {
-        16 * self.rows as u64
-    }
-
-    fn memory(&self, sizes: Sizes) -> usize {
-        Index::memory(self.rows, self.bytes[0]).max(2 * self.bytes[1]) + 2 * sizes.chunk()
-    }
-
-    fn sends(&self) -> bool {
-        true
-    }
-
-    fn read(&self, cx: Cx<'_>, partition: usize, _: Out<'_>) -> Res {
-        let batches = || store::read(cx, &self.layout.schema, self.layout.pieces());
-        if partition == 0 {
-            let keys = &self.spec.keys[self.side];
-            let _lease = cx.lease("join index", Index::memory(self.rows, self.bytes[0]) / 4 * 3)?;
-            let mut columns = keys
-                .iter()
-                .map(|key| Gatherer::new(key.data_type(), self.rows))
-                .collect::<Vec<_>>();
-            for batch in batches()? {
-                columns
-                    .iter_mut()
-                    .zip(evaluate(keys, &batch?)?)
-                    .try_for_each(|(all, more)| all.push(more))?;
-            }
-            let columns = columns.into_iter().map(Gatherer::finish).collect::<Res<Vec<_>>>()?;
-            let index = Index::build(&columns, self.rows, self.spec.nulls_match)?;
-            drop(columns);
-            index.parts().into_iter().try_for_each(|part| cx.send_marks(part))?;
-            return cx.note(&index.header);
-        }
-        let _lease = cx.lease("join column", self.bytes[1])?;
-        for at in self.spec.carried(self.side) {
-            let mut column = Gatherer::new(self.layout.schema.field(at).data_type(), self.rows);
-            batches()?.try_for_each(|batch| column.push(batch?.column(at).clone()))?;
-            let column = column.finish()?;
-            let column = batch::make(
-                &batch::unnamed([column.data_type().clone()]),
-                vec![column],
-                self.rows,
-            )?;
-            Encoded::send(&[Encoded::new(&column)?], cx.task, cx.data_port(), 0)?;
-        }
-        Ok(())
-    }
-}
-
-/// Copies arrays into one as they come, so that the chunks which they lie in need not stay pinned.
-struct Gatherer(arrow::compute::BatchCoalescer);
-
-impl Gatherer {
-    fn new(of: &arrow::datatypes::DataType, rows: usize) -> Self {
-        Self(arrow::compute::BatchCoalescer::new(batch::unnamed([of.clone()]), rows.max(1)))
-    }
-
-    fn push(&mut self, array: ArrayRef) -> Res {
-        let array = match array.data_type().is_primitive() {
-            true => array,
-            false => batch::owned(&array)?,
-        };
-        let rows = array.len();
-        Ok(self.0.push_batch(batch::make(&self.0.schema(), vec![array], rows)?)?)
-    }
-
-    fn finish(mut self) -> Res<ArrayRef> {
-        self.0.finish_buffered_batch()?;
-        let whole = self
-            .0
-            .next_completed_batch()
-            .unwrap_or_else(|| RecordBatch::new_empty(self.0.schema()));
-        Ok(whole.column(0).clone())
-    }
-}
 
 /// The chunks of a built side, by the ids of their inputs.
 #[derive(Clone)]
@@ -134,11 +30,13 @@ impl Table {
     fn columns(&self, cx: Cx<'_>) -> Res<Vec<Option<ArrayRef>>> {
         let schema = &self.spec.sides[self.side];
         let mut columns = vec![None; schema.fields().len()];
-        for (&at, chunk) in self.carried.iter().zip(cx.chunks(self.columns)) {
-            let own = batch::unnamed([schema.field(at).data_type().clone()]);
-            columns[at] = Some(
-                store::decode_all(&own, store::share(cx.task.pin(chunk)?))?[0].column(0).clone(),
-            );
+        for (&at, chunks) in self.carried.iter().zip(cx.chunks(self.columns).as_chunks().0) {
+            columns[at] = Some(build::open_column(
+                cx,
+                schema.field(at).data_type(),
+                self.index.header.rows,
+                chunks,
+            )?);
         }
         Ok(columns)
     }
@@ -243,27 +141,23 @@ impl Built {
 }
 
 impl Engine {
-    /// Whether a side can be built beside the tables that a pipe holds already.
-    pub(super) fn fits(&self, side: &Stored, beside: usize) -> bool {
+    /// Whether a side can be built.
+    pub(super) fn fits(&self, side: &Stored) -> bool {
         let (rows, bytes) = (side.rows() as usize, side.bytes() as usize);
         let widest = column_bytes(side).into_iter().max().unwrap_or(0);
-        bytes + 12 * rows + beside <= self.sizes.broadcast()
+        bytes + 12 * rows <= self.sizes.broadcast()
             && Index::memory(rows, 8 * rows).max(widest / 2 * 5) <= self.sizes.room
             && rows < 1 << 31
     }
 
     pub(super) async fn build(&self, spec: Spec, side: usize, stored: &Stored) -> Res<Built> {
-        let (spec, sizes, rows) = (Arc::new(spec), column_bytes(stored), stored.rows() as usize);
-        let types = Vec::from_iter(spec.keys[side].iter().map(|key| key.data_type().clone()));
-        let key_bytes = types.iter().map(|of| of.primitive_width().map(|width| width * rows));
-        let key_bytes =
-            key_bytes.sum::<Option<usize>>().map_or(stored.bytes() as usize, |bytes| bytes / 3);
-        let bytes = [key_bytes, spec.carried(side).iter().map(|&at| sizes[at]).max().unwrap_or(0)];
-        let build = Build { spec: spec.clone(), side, layout: stored.layout.clone(), rows, bytes };
+        let spec = Arc::new(spec);
+        let build = Build::new(spec.clone(), side, stored);
         let ran =
             self.run_direct(Rel::new(spec.schema.clone(), build, stored.inputs.clone())).await?;
         let inputs = [Input::new(ran.marks), Input::new(ran.data)];
-        let index = Index::shared(codec::decode(&ran.notes[0])?, &types, inputs[0].id);
+        let (header, types) = (codec::decode(&ran.notes[0])?, spec.key_types(side));
+        let index = Arc::new(SharedIndex { header, types, input: inputs[0].id });
         let bytes = inputs
             .iter()
             .flat_map(|input| input.outputs.chunks())
@@ -279,7 +173,7 @@ impl Engine {
     pub(super) async fn probe(&self, built: Built, mut other: Rel) -> Res<Rel> {
         let Built { table, inputs, bytes } = built;
         if other.broadcast > 0 && other.broadcast + bytes > self.sizes.broadcast() {
-            other = self.store(other).await?.rel();
+            other = self.hold(other).await?.rel();
         }
         let schema = table.spec.schema.clone();
         let mut probed = other.then(schema.clone(), table.clone()).reading(&inputs);
@@ -287,7 +181,7 @@ impl Engine {
         if table.spec.alone[table.side] == Alone::None {
             return Ok(probed);
         }
-        let (pairs, marks) = self.store_marking(probed).await?;
+        let (pairs, marks) = self.store_marking(probed, store::Store::Packed).await?;
         let mut marks: Vec<Input> = marks.into_iter().map(Input::new).collect();
         let (has_pairs, rest) =
             (table.spec.pairs, Rest(table, marks.iter().map(|input| input.id).collect()));

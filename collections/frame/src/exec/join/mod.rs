@@ -2,6 +2,7 @@
 //! down to the other side's scan as a [`Hint`].
 
 mod broadcast;
+mod build;
 mod cluster;
 mod index;
 mod not_in;
@@ -121,8 +122,8 @@ impl Engine {
             let other = (large.lower)(Vec::new()).await?;
             return self.join_partitioned(spec, in_order(own, other), small.bytes as u64).await;
         }
-        let own = self.store(own).await?;
-        let (fits, bytes) = (self.fits(&own, 0), own.bytes() as f64);
+        let own = self.hold(own).await?;
+        let (fits, bytes) = (self.fits(&own), own.bytes() as f64);
         if fits && bytes <= 4.0 * large.bytes.max(SMALL_BYTES) {
             let columns = spec.key_columns[1 - first].clone();
             let built = self.build(spec, first, &own).await?;
@@ -135,8 +136,8 @@ impl Engine {
         }
         let mut other = (large.lower)(Vec::new()).await?;
         if fits || large.bytes < 4.0 * self.sizes.broadcast() as f64 || !other.is_whole_table() {
-            let stored = self.store(other).await?;
-            if self.fits(&stored, 0) && (!fits || stored.bytes() < own.bytes()) {
+            let stored = self.hold(other).await?;
+            if self.fits(&stored) && (!fits || stored.bytes() < own.bytes()) {
                 return self.probe(self.build(spec, 1 - first, &stored).await?, own.rel()).await;
             }
             other = stored.rel();

@@ -22,7 +22,7 @@ impl Engine {
         let (width, bytes) = (node.left.schema().fields().len(), guess(&node.left).bytes());
         let (mut left, mut schema) =
             (self.lower(&node.left, Vec::new()).await?, (**node.left.schema()).clone());
-        let right = self.store(self.lower(&node.right, Vec::new()).await?).await?;
+        let right = self.hold(self.lower(&node.right, Vec::new()).await?).await?;
 
         // A key that is null matches nothing, so these join only the rows that have a null.
         let if_null = |exprs: Vec<&Expr>| {

@@ -12,7 +12,7 @@ use crate::exec::eval::evaluate;
 use crate::exec::exchange::{PASSES_MAX, by_runs, fan_out};
 use crate::exec::pile::Pile;
 use crate::exec::store::{self, Piece, Stored};
-use crate::exec::{Cx, Engine, Out, Rel, Sizes, Source, batch};
+use crate::exec::{BATCH_ROWS, Cx, Engine, Out, Rel, Sizes, Source, batch};
 use crate::fault::Res;
 
 type Pair = [Vec<Piece>; 2];
@@ -68,9 +68,14 @@ impl Source for Buckets {
             )?;
             let (block, is_last): (RecordBatch, _) = (pile.take(None)?, rest.peek().is_none());
             let index = Index::build(
-                &evaluate(&spec.keys[built], &block)?,
+                &spec.key_types(built),
                 block.num_rows(),
                 spec.nulls_match,
+                &|visit| {
+                    batch::slices(block.clone(), BATCH_ROWS).try_for_each(|rows| {
+                        visit(&evaluate(&spec.keys[built], &rows)?, rows.num_rows())
+                    })
+                },
             )?;
             let mut prober = Prober::new(
                 spec,

@@ -101,6 +101,10 @@ impl Spec {
         Self { schema: batch::unnamed(output.iter().map(of)), output, ..self }
     }
 
+    pub fn key_types(&self, side: usize) -> Vec<arrow::datatypes::DataType> {
+        self.keys[side].iter().map(|key| key.data_type().clone()).collect()
+    }
+
     /// Whether the rows of a side that have no match make no difference.
     pub fn drops_unmatched(&self, side: usize) -> bool {
         matches!(self.alone[side], Alone::None | Alone::Matched)

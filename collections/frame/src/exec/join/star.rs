@@ -69,9 +69,9 @@ impl Engine {
                 waiting.pop();
                 let (leaves, stored) = (
                     cluster.branch(child),
-                    self.store(self.branch(cluster, child, hints.clone()).await?).await?,
+                    self.hold(self.branch(cluster, child, hints.clone()).await?).await?,
                 );
-                if !self.fits(&stored, 0) {
+                if !self.fits(&stored) {
                     unbuilt = Some((leaves, stored));
                     break;
                 }

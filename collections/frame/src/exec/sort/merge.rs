@@ -1,107 +1,217 @@
-//! Cuts sorted runs into ranges of keys, and merges each range by itself.
+//! Cuts sorted runs into ranges of keys, and merges them as a stream that holds a slice of each run.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use arrow::row::Rows;
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::spill::Lease;
 
-use super::{Order, Sorter};
-use crate::exec::store::{self, Piece, Span};
-use crate::exec::{Cx, Out, Sizes, Source, batch};
+use super::order::{Order, positions};
+use crate::exec::store::{Decoder, share};
+use crate::exec::{Cx, Out, Reader, Sizes, Source, batch};
 use crate::fault::Res;
 
+/// The planner knows no more than this of a slice's first key.
+pub const MARK_BYTES_MAX: usize = 64;
+/// For each row that is being merged, beside its values and its key.
+const ROW_BYTES: usize = 56;
+
+#[derive(Serialize, Deserialize)]
 pub struct Slice {
-    pub first_key: Vec<u8>,
-    pub piece: Piece,
+    /// The start of its first key. One of the greatest length may have been cut short.
+    pub mark: Box<[u8]>,
+    pub chunk: u32,
+    /// Its place in that chunk.
+    pub bytes: std::ops::Range<u64>,
+    pub unpacked_bytes: u64,
 }
 
-pub type Run = Vec<Slice>;
+pub struct Run {
+    pub input: u64,
+    pub slices: Vec<Slice>,
+}
 
-/// The first row of a slice: its run, and its place in that. Rows with equal keys are in the order of
-/// their runs, so a border can lie among them.
-type Border = (usize, usize);
+/// A place in the merged order: a key, a run and a slice. Equal keys are in the order of their runs,
+/// so a border can lie among them.
+type Place<'a> = (&'a [u8], usize, usize);
 
 pub struct Merge {
     order: Arc<Order>,
     schema: SchemaRef,
     runs: Vec<Run>,
-    /// Where each range starts, and about what merging it takes.
-    ranges: Vec<(Border, u64)>,
+    /// The run and the slice at which each range starts, and how many bytes it has in chunks.
+    ranges: Vec<((u32, u32), u64)>,
+    largest_slices: usize,
 }
 
-fn cost(slice: &Slice) -> u64 {
-    slice.piece.bytes + slice.piece.rows * (40 + 2 * slice.first_key.len() as u64)
+/// A place that no row of a slice comes before. No key is the start of another, so a mark that was
+/// cut short comes before every row that starts with it.
+fn start_of(runs: &[Run], run: usize, at: usize) -> Place<'_> {
+    let mark = &*runs[run].slices[at].mark;
+    if mark.len() < MARK_BYTES_MAX { (mark, run, at) } else { (mark, 0, 0) }
 }
 
 impl Merge {
     pub fn new(order: Arc<Order>, schema: SchemaRef, runs: Vec<Run>, sizes: Sizes) -> Self {
-        let all = runs
-            .iter()
-            .enumerate()
-            .flat_map(|(run, slices)| (0..slices.len()).map(move |at| (run, at)));
-        let mut borders: Vec<Border> = all.collect();
-        borders.sort_by_key(|&(run, at)| &runs[run][at].first_key);
-        let total: u64 = runs.iter().flatten().map(cost).sum();
-        let most =
-            (total / (2 * sizes.threads as u64)).max(1 << 20).min(sizes.sort() as u64 / 3 * 2);
-        let mut ranges: Vec<(Border, u64)> = Vec::new();
+        let all = (0..)
+            .zip(&runs)
+            .flat_map(|(run, own)| (0..own.slices.len() as u32).map(move |at| (run, at)));
+        let start = |(run, at): (u32, u32)| start_of(&runs, run as usize, at as usize);
+        let mut borders = Vec::from_iter(all);
+        borders.sort_by_key(|&border| start(border));
+        let total: u64 =
+            runs.iter().flat_map(|run| &run.slices).map(|slice| slice.unpacked_bytes).sum();
+        let most = (total / (2 * sizes.threads as u64)).max(1 << 20).min(sizes.sort() as u64 / 2);
+        let (mut ranges, mut sum) = (Vec::<(_, u64)>::new(), 0);
         for border in borders {
-            match (ranges.last_mut(), cost(&runs[border.0][border.1])) {
-                (Some((_, sum)), cost) if *sum + cost <= most => *sum += cost,
-                (_, cost) => ranges.push((border, cost)),
+            let slice = &runs[border.0 as usize].slices[border.1 as usize];
+            if ranges.last().is_none_or(|last| sum >= most && start(last.0) < start(border)) {
+                sum = 0;
+                ranges.push((border, 0));
             }
+            sum += slice.unpacked_bytes;
+            ranges.last_mut().expect("there is one").1 += slice.bytes.end - slice.bytes.start;
         }
-        Self { order, schema, runs, ranges }
+        let largest =
+            |run: &Run| run.slices.iter().map(|slice| slice.unpacked_bytes as usize).max();
+        Self { largest_slices: runs.iter().filter_map(largest).sum(), order, schema, runs, ranges }
     }
 
     pub fn reads(&self, input: u64) -> bool {
-        self.runs.iter().flatten().any(|slice| slice.piece.input == input)
+        self.runs.iter().any(|run| run.input == input)
     }
 
-    /// Whether a row of `run` with this key comes before a border in another run.
-    fn precedes(&self, key: &[u8], run: usize, (other, at): Border) -> bool {
-        (key, run) < (&self.runs[other][at].first_key, other)
+    /// Where a range starts, if there is one.
+    fn border(&self, range: usize) -> Option<Place<'_>> {
+        self.ranges
+            .get(range)
+            .map(|&((run, at), _)| start_of(&self.runs, run as usize, at as usize))
     }
+}
 
-    /// How many slices of a run start before a border.
-    fn slices_before(&self, run: usize, border: Option<Border>) -> usize {
-        match border {
-            None => self.runs[run].len(),
-            Some((other, at)) if other == run => at,
-            Some(border) => {
-                self.runs[run].partition_point(|s| self.precedes(&s.first_key, run, border))
-            }
-        }
-    }
+/// A slice that has been read, and not yet sent on whole.
+struct Open {
+    run: usize,
+    at: usize,
+    batch: RecordBatch,
+    keys: Rows,
+    sent: usize,
+    bytes: usize,
+}
 
-    /// How many rows of a batch of `run` come before a border in another run.
-    fn rows_before(&self, batch: &RecordBatch, run: usize, border: Border) -> Res<usize> {
-        let (keys, mut rows) = (self.order.rows(batch)?, 0..batch.num_rows());
+impl Open {
+    /// How many of its rows come before a place, or have been sent.
+    fn before(&self, place: Option<Place<'_>>) -> usize {
+        let mut rows = self.sent..self.batch.num_rows();
+        let Some(place) = place else { return rows.end };
         while !rows.is_empty() {
             let middle = rows.start.midpoint(rows.end);
-            if self.precedes(keys.row(middle).data(), run, border) {
+            if (self.keys.row(middle).data(), self.run, self.at) < place {
                 rows.start = middle + 1;
             } else {
                 rows.end = middle;
             }
         }
-        Ok(rows.start)
+        rows.start
     }
 }
 
-/// Slices that lie together in a chunk, as one piece.
-fn joined(slices: &[Slice]) -> impl Iterator<Item = Piece> {
-    let together =
-        |a: &Slice, b: &Slice| (a.piece.input, &a.piece.chunks) == (b.piece.input, &b.piece.chunks);
-    slices.chunk_by(together).map(|slices| {
-        match (&slices[0].piece, &slices[slices.len() - 1].piece.span) {
-            (first @ Piece { span: Span::Bytes(start), .. }, Span::Bytes(end)) => {
-                let rows = slices.iter().map(|slice| slice.piece.rows).sum();
-                Piece { span: Span::Bytes(start.start..end.end), rows, ..first.clone() }
-            }
-            _ => unreachable!("a slice is a range of bytes"),
+struct Merging<'a> {
+    merge: &'a Merge,
+    cx: Cx<'a>,
+    decoder: Decoder,
+    /// Rows before this are another task's.
+    start: Option<Place<'a>>,
+    /// For each run, its next slice and the last key before that, if that has been read.
+    next: Vec<(usize, Vec<u8>)>,
+    open: Vec<Open>,
+    lease: Lease,
+}
+
+impl Merging<'_> {
+    /// A place that no unread row comes before, and the run that may have a row there.
+    fn frontier(&self) -> Option<(Place<'_>, usize)> {
+        let runs = &self.merge.runs;
+        let unread =
+            self.next.iter().enumerate().filter(|(run, next)| next.0 < runs[*run].slices.len());
+        unread.map(|(run, (at, last))| (start_of(runs, run, *at).max((last, run, *at)), run)).min()
+    }
+
+    /// Reads the next slice of a run, and returns its size.
+    fn load(&mut self, run: usize) -> Res<usize> {
+        let (own, at, task) = (&self.merge.runs[run], self.next[run].0, self.cx.task);
+        let slice = &own.slices[at];
+        let held: usize = self.open.iter().map(|open| open.bytes).sum();
+        self.cx.cover(
+            &mut self.lease,
+            held + 2 * slice.unpacked_bytes as usize + 2 * self.cx.sizes.batch(),
+        )?;
+        let chunk = &self.cx.chunks(own.input)[slice.chunk as usize];
+        let pinned = task.pin_range(chunk, slice.bytes.start as usize..slice.bytes.end as usize)?;
+        let batch = self.decoder.all(share(pinned))?.remove(0);
+        let (keys, rows) = (self.merge.order.rows(&batch)?, batch.num_rows());
+        self.next[run].0 += 1;
+        keys.row(rows - 1).data().clone_into(&mut self.next[run].1);
+        let bytes = slice.unpacked_bytes as usize + keys.size() + ROW_BYTES * rows;
+        let open = Open { run, at, batch, keys, sent: 0, bytes };
+        let sent = self.start.map_or(0, |start| open.before(Some(start)));
+        self.open.push(Open { sent, ..open });
+        Ok(bytes)
+    }
+
+    /// Sends the rows of each open slice up to its end among `ends`.
+    fn send(&mut self, ends: &[usize], out: Out<'_>) -> Res {
+        let taking =
+            Vec::from_iter(self.open.iter().zip(ends).filter(|(open, end)| open.sent < **end));
+        let mut places =
+            Vec::with_capacity(taking.iter().map(|(open, end)| *end - open.sent).sum());
+        for (at, (open, end)) in taking.iter().enumerate() {
+            places.extend((open.sent..**end).map(|row| (at, row)));
         }
-    })
+        let keys =
+            Vec::from_iter(places.iter().map(|&(at, row)| taking[at].0.keys.row(row).data()));
+        let order = positions(keys.len(), |row| keys[row], usize::MAX);
+        let width = taking.iter().map(|(open, _)| open.bytes / open.batch.num_rows()).max();
+        let schema = &self.merge.schema;
+        let column =
+            |at: usize| Vec::from_iter(taking.iter().map(|(open, _)| &**open.batch.column(at)));
+        let columns = Vec::from_iter((0..schema.fields().len()).map(column));
+        for rows in order.chunks(self.cx.sizes.rows(width.unwrap_or(0) / 2)) {
+            let picked = Vec::from_iter(rows.iter().map(|&row| places[row as usize]));
+            let picked =
+                columns.iter().map(|arrays| Ok(arrow::compute::interleave(arrays, &picked)?));
+            out(batch::make(schema, picked.collect::<Res<_>>()?, rows.len())?)?;
+        }
+        self.open.iter_mut().zip(ends).for_each(|(open, &end)| open.sent = end);
+        self.open.retain(|open| open.sent < open.batch.num_rows());
+        Ok(())
+    }
+
+    /// Sends the rows that come before `end`.
+    fn advance(&mut self, end: Option<Place<'_>>, out: Out<'_>) -> Res {
+        let is_inside = |(place, _): &(Place<'_>, usize)| end.is_none_or(|end| *place < end);
+        loop {
+            let mut loaded = 0;
+            while loaded < self.cx.sizes.sort() / 16
+                && let Some((_, run)) = self.frontier().filter(is_inside)
+            {
+                loaded += self.load(run)?;
+            }
+            self.cx.task.yield_now()?;
+            self.open.sort_by_key(|open| (open.run, open.at));
+            let frontier = self.frontier().filter(is_inside).map(|(place, _)| place);
+            let is_last = frontier.is_none();
+            self.send(
+                &Vec::from_iter(self.open.iter().map(|open| open.before(frontier.or(end)))),
+                out,
+            )?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
 }
 
 impl Source for Merge {
@@ -118,42 +228,32 @@ impl Source for Merge {
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
-        let largest = self.ranges.iter().map(|range| range.1).max().unwrap_or(0) as usize;
-        (largest + self.runs.len() * super::slice_bytes(sizes)) * 2
+        2 * self.largest_slices + sizes.sort() / 8
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
-        let (start, end) =
-            (self.ranges[partition].0, self.ranges.get(partition + 1).map(|range| range.0));
-        let (mut sorter, mut lease) =
-            (Sorter::new(&self.order, self.schema.clone()), cx.lease("rows to merge", 0)?);
-        let mut reader = store::Reader::new(cx, &self.schema)?;
-        for (run, slices) in self.runs.iter().enumerate() {
-            let (before, last) =
-                (self.slices_before(run, Some(start)), self.slices_before(run, end));
-            let first = if run == start.0 { before } else { before.saturating_sub(1) };
-            let (slices, mut seen) = (&slices[first.min(last)..last], 0);
-            let Some((head, tail)) = slices.first().zip(slices.last()) else { continue };
-            let tail_start =
-                slices.iter().map(|slice| slice.piece.rows).sum::<u64>() - tail.piece.rows;
-            for piece in joined(slices) {
-                for batch in reader.chunk(&piece, piece.chunks.start)? {
-                    let mut rows = 0..batch.num_rows();
-                    if first < before && seen < head.piece.rows {
-                        rows.start = self.rows_before(&batch, run, start)?;
-                    }
-                    if let Some(end) = end.filter(|end| end.0 != run && seen >= tail_start) {
-                        rows.end = self.rows_before(&batch, run, end)?;
-                    }
-                    seen += batch.num_rows() as u64;
-                    if !rows.is_empty() {
-                        sorter.push(&batch.slice(rows.start, rows.len()))?;
-                    }
-                }
-            }
-            cx.cover(&mut lease, sorter.bytes() / 4 * 5)?;
-        }
-        let rows = cx.sizes.rows(sorter.bytes() / sorter.rows().max(1));
-        batch::slices(sorter.take(usize::MAX)?, rows).try_for_each(out)
+        self.reader(Cx { first_partition: partition, ..cx })?(partition, out)
+    }
+
+    fn reader<'a>(&'a self, cx: Cx<'a>) -> Res<Reader<'a>> {
+        let start = self.border(cx.first_partition);
+        let first = |run: usize| {
+            let slices = &self.runs[run].slices;
+            let is_before = |slice: &Slice| {
+                let at = slices.element_offset(slice).expect("it is one of them");
+                Some(start_of(&self.runs, run, at)) < start
+            };
+            (slices.partition_point(is_before).saturating_sub(1), Vec::new())
+        };
+        let mut merging = Merging {
+            merge: self,
+            cx,
+            decoder: Decoder::new(&self.schema)?,
+            start,
+            next: (0..self.runs.len()).map(first).collect(),
+            open: Vec::new(),
+            lease: cx.lease("rows to merge", 0)?,
+        };
+        Ok(Box::new(move |range, out| merging.advance(self.border(range + 1), out)))
     }
 }

@@ -11,23 +11,23 @@ use arrow::compute::kernels::cmp;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::DFSchema;
 use datafusion_expr::SortExpr;
-use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Lease, codec};
 
-use merge::{Merge, Run, Slice};
+use merge::{MARK_BYTES_MAX, Merge, Run, Slice};
 pub use order::{Order, Sorter};
 
-use super::store::{Encoded, Piece, Span};
-use super::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
+use super::pile::Pile;
+use super::store::Encoded;
+use super::{BATCH_ROWS, Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
 use crate::fault::Res;
 
-/// How many runs are merged at once. A range overlaps a slice at each end of each.
+/// How many runs are merged at once, which holds a slice of each.
 fn fan_in(sizes: Sizes) -> usize {
-    sizes.sort() / slice_bytes(sizes) / 3
+    (sizes.sort() / slice_bytes(sizes)).max(4)
 }
 
 fn slice_bytes(sizes: Sizes) -> usize {
-    (sizes.sort() / 512).max(8 << 10)
+    (sizes.sort() / 256).max(16 << 10)
 }
 
 /// Ends a pipe by storing sorted runs.
@@ -40,22 +40,12 @@ struct MakeRuns {
     is_merged: bool,
 }
 
-/// The slices of one run.
-#[derive(Default, Serialize, Deserialize)]
-struct Note(Vec<SliceNote>);
-
-#[derive(Serialize, Deserialize)]
-struct SliceNote {
-    first_key: Vec<u8>,
-    /// Its place in its chunk. One that starts at 0 is the first of the next chunk.
-    bytes: std::ops::Range<usize>,
-    rows: u64,
-}
-
 struct Making<'a> {
     step: &'a MakeRuns,
     cx: Cx<'a>,
     sorter: Sorter<'a>,
+    /// How many bytes make a run.
+    full: usize,
     /// The first key of the last row that is still among the best.
     worst: Option<Scalar<ArrayRef>>,
     lease: Lease,
@@ -67,15 +57,29 @@ impl Step for MakeRuns {
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
-        let held = if self.is_merged { sizes.chunk() } else { sizes.sort() / 4 * 7 };
+        let held = if self.is_merged { 6 * sizes.chunk() } else { sizes.sort() / 4 * 7 };
         held.min(self.most.saturating_mul(1 << 10).saturating_add(8 * sizes.batch()))
             + 2 * sizes.chunk()
     }
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        let (sorter, lease) =
-            (Sorter::new(&self.order, self.schema.clone()), cx.lease("rows to sort", 0)?);
-        Ok(Box::new(Making { step: self, cx, sorter, worst: None, lease }))
+        let full = if self.is_merged { 4 * cx.sizes.chunk() } else { cx.sizes.sort() };
+        let widths = self
+            .schema
+            .fields()
+            .iter()
+            .map(|field| field.data_type().primitive_width().unwrap_or(16));
+        let rows = (full / (widths.sum::<usize>() + 32) + BATCH_ROWS)
+            .min(self.most.saturating_mul(2).saturating_add(BATCH_ROWS));
+        let sorter = Sorter::new(&self.order, Pile::refilled(self.schema.clone(), rows));
+        Ok(Box::new(Making {
+            step: self,
+            cx,
+            sorter,
+            full,
+            worst: None,
+            lease: cx.lease("rows to sort", 0)?,
+        }))
     }
 }
 
@@ -110,8 +114,7 @@ impl Making<'_> {
 
 impl Operator for Making<'_> {
     fn push(&mut self, batch: RecordBatch, out: Out<'_>) -> Res {
-        let (sizes, batch) = (self.cx.sizes, self.contenders(batch)?);
-        let full = if self.step.is_merged { sizes.chunk() } else { sizes.sort() };
+        let (full, batch) = (self.full, self.contenders(batch)?);
         batch::each_slice(batch, full / 4, &mut |batch, _| {
             if batch.num_rows() > 0 {
                 self.sorter.push(&batch)?;
@@ -128,29 +131,27 @@ impl Operator for Making<'_> {
         if self.sorter.rows() == 0 {
             return Ok(());
         }
-        let (cx, mut note, mut encoded, mut at) = (self.cx, Note::default(), Vec::new(), 0);
+        let (cx, mut note, mut encoded) = (self.cx, Vec::<Slice>::new(), Vec::new());
         let send =
             |encoded: &[Encoded]| Encoded::send(encoded, cx.task, cx.data_port(), cx.sizes.chunk());
-        batch::each_slice(
-            self.sorter.take(self.step.most)?,
-            slice_bytes(cx.sizes),
-            &mut |slice, _| {
-                let (next, first_key) = (Encoded::new(&slice)?, self.step.order.key(&slice, 0)?);
-                if at > 0 && at + next.len() > cx.sizes.chunk() {
-                    cx.task.yield_now()?;
-                    send(&std::mem::take(&mut encoded))?;
-                    at = 0;
-                }
-                note.0.push(SliceNote {
-                    first_key,
-                    bytes: at..at + next.len(),
-                    rows: slice.num_rows() as u64,
-                });
-                at += next.len();
-                encoded.push(next);
-                Ok(())
-            },
-        )?;
+        let mark = |key: &[u8]| key[..key.len().min(MARK_BYTES_MAX)].into();
+        let (mut chunk, mut at) = (0, 0);
+        for (mark, slice) in self.sorter.deal(self.step.most, slice_bytes(cx.sizes), mark)? {
+            let len = slice.len() as u64;
+            if at > 0 && at + len > cx.sizes.chunk() as u64 {
+                cx.task.yield_now()?;
+                send(&std::mem::take(&mut encoded))?;
+                (chunk, at) = (chunk + 1, 0);
+            }
+            note.push(Slice {
+                mark,
+                chunk,
+                bytes: at..at + len,
+                unpacked_bytes: slice.bytes as u64,
+            });
+            encoded.push(slice);
+            at += len;
+        }
         send(&encoded)?;
         cx.note(&note)
     }
@@ -187,11 +188,12 @@ impl Engine {
                 let group: Vec<Run> = rest.by_ref().take(fan_in.min(surplus + 1)).collect();
                 surplus -= group.len() - 1;
                 let (parts, more) = self.runs(merged(group, &inputs).end(step(true))).await?;
-                longer.push(parts.into_iter().flatten().collect());
+                let slices = parts.into_iter().flat_map(|part| part.slices).collect();
+                longer.push(Run { input: more[0].id, slices });
                 inputs.extend(more);
             }
             runs = longer.into_iter().chain(rest).collect();
-            inputs.retain(|input| runs.iter().flatten().any(|slice| slice.piece.input == input.id));
+            inputs.retain(|input| runs.iter().any(|run| run.input == input.id));
         }
         Ok(merged(runs, &inputs))
     }
@@ -200,21 +202,11 @@ impl Engine {
         let (mut runs, mut inputs) = (Vec::new(), Vec::new());
         for ran in self.run(rel).await? {
             let (input, mut chunks) = (Input::new(ran.data), 0);
-            for note in &ran.notes {
-                let slice = |SliceNote { first_key, bytes, rows }| {
-                    chunks += usize::from(bytes.start == 0);
-                    let (len, span) = (bytes.len() as u64, Span::Bytes(bytes));
-                    let piece = Piece {
-                        input: input.id,
-                        chunks: chunks - 1..chunks,
-                        span,
-                        skip: 0,
-                        rows,
-                        bytes: len,
-                    };
-                    Slice { first_key, piece }
-                };
-                runs.push(codec::decode::<Note>(note)?.0.into_iter().map(slice).collect());
+            for note in ran.notes {
+                let mut slices: Vec<Slice> = codec::decode(&note)?;
+                slices.iter_mut().for_each(|slice| slice.chunk += chunks);
+                chunks = slices.last().map_or(chunks, |last| last.chunk + 1);
+                runs.push(Run { input: input.id, slices });
             }
             inputs.push(input);
         }

@@ -2,7 +2,6 @@
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::SortOptions;
-use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion_common::DFSchema;
 use datafusion_common::float_semantics::normalize_floats;
@@ -11,6 +10,7 @@ use datafusion_expr::SortExpr;
 use crate::exec::batch;
 use crate::exec::eval::Eval;
 use crate::exec::pile::Pile;
+use crate::exec::store::Encoded;
 use crate::fault::Res;
 
 /// What sorting takes for each row, beside its key.
@@ -44,10 +44,6 @@ impl Order {
     pub fn rows(&self, batch: &RecordBatch) -> Res<Rows> {
         Ok(self.converter.convert_columns(&self.columns(batch)?)?)
     }
-
-    pub fn key(&self, batch: &RecordBatch, row: usize) -> Res<Vec<u8>> {
-        Ok(self.rows(&batch.slice(row, 1))?.row(0).data().to_vec())
-    }
 }
 
 pub struct Sorter<'a> {
@@ -57,8 +53,8 @@ pub struct Sorter<'a> {
 }
 
 impl<'a> Sorter<'a> {
-    pub fn new(order: &'a Order, schema: SchemaRef) -> Self {
-        Self { order, pile: Pile::new(schema), keys: order.converter.empty_rows(0, 0) }
+    pub fn new(order: &'a Order, pile: Pile) -> Self {
+        Self { order, pile, keys: order.converter.empty_rows(0, 0) }
     }
 
     pub fn rows(&self) -> usize {
@@ -76,43 +72,87 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
+    /// Takes out the keys, and puts the first `most` rows in order.
+    fn sort(&mut self, most: usize) -> (Rows, UInt32Array) {
+        let keys = std::mem::replace(&mut self.keys, self.order.converter.empty_rows(0, 0));
+        let order = positions(keys.num_rows(), |row| keys.row(row).data(), most);
+        (keys, order.into())
+    }
+
     /// Empties it into a batch of the first `most` rows.
     pub fn take(&mut self, most: usize) -> Res<RecordBatch> {
-        let keys = std::mem::replace(&mut self.keys, self.order.converter.empty_rows(0, 0));
-        let order = positions(&keys, most);
-        drop(keys);
-        let is_unchanged = order.len() == self.pile.rows() && order.is_sorted();
-        self.pile.take((!is_unchanged).then(|| UInt32Array::from(order)).as_ref())
+        let order = self.sort(most).1;
+        let is_unchanged = order.len() == self.pile.rows() && order.values().is_sorted();
+        self.pile.take((!is_unchanged).then_some(&order))
+    }
+
+    /// Empties it into slices of about `slice_bytes`, each with what `mark` makes of its first key.
+    pub fn deal<M>(
+        &mut self,
+        most: usize,
+        slice_bytes: usize,
+        mark: impl Fn(&[u8]) -> M,
+    ) -> Res<Vec<(M, Encoded)>> {
+        let ((keys, order), sizes) = (self.sort(most), self.pile.row_bytes());
+        let (mut hands, mut start, mut sum) = (Vec::new(), 0, 0);
+        for (end, &row) in (1..).zip(order.values()) {
+            sum += sizes[row as usize] as usize + keys.row_len(row as usize);
+            if sum >= slice_bytes || end == order.len() {
+                hands.push(order.slice(start, end - start));
+                (start, sum) = (end, 0);
+            }
+        }
+        let marks =
+            Vec::from_iter(hands.iter().map(|rows| mark(keys.row(rows.value(0) as usize).data())));
+        drop((keys, sizes));
+        Ok(marks.into_iter().zip(self.pile.deal(&hands)?).collect())
     }
 }
 
-/// Sorts integers that hold a row's position and the first bytes in which keys differ at all. Only
+/// The first `most` of `count` rows, by their keys.
+///
+/// It sorts integers that hold a row's position and the first bytes in which keys differ at all. Only
 /// rows that tie on those are compared in full.
-fn positions(keys: &Rows, most: usize) -> Vec<u32> {
-    let (count, key) = (keys.num_rows(), |row: u128| keys.row(row as u32 as usize).data());
+pub fn positions<'a>(count: usize, key: impl Fn(usize) -> &'a [u8], most: usize) -> Vec<u32> {
     if count == 0 {
         return Vec::new();
     }
     let (first, mut differing, mut longest) = (key(0), [0u8; SEARCHED_BYTES], 0);
     let mut shortest = SEARCHED_BYTES;
-    for other in keys.iter().map(|row| row.data()) {
+    for other in (0..count).map(&key) {
         (shortest, longest) = (shortest.min(other.len()), longest.max(other.len()));
-        differing.iter_mut().zip(first).zip(other).for_each(|((bits, a), b)| *bits |= a ^ b);
+        // In words, the last of which may overlap the one before it.
+        let Some(last) = shortest.checked_sub(8) else {
+            differing.iter_mut().zip(first).zip(other).for_each(|((bits, a), b)| *bits |= a ^ b);
+            continue;
+        };
+        for at in (0..last).step_by(8).chain([last]) {
+            let word = |bytes: &[u8]| {
+                u64::from_ne_bytes(bytes[at..at + 8].try_into().expect("it is a word"))
+            };
+            if let bits @ 1.. = (word(first) ^ word(other)) & !word(&differing) {
+                differing[at..]
+                    .iter_mut()
+                    .zip(bits.to_ne_bytes())
+                    .for_each(|(all, own)| *all |= own);
+            }
+        }
     }
     let mut telling = Vec::from_iter(
         (0..longest.min(SEARCHED_BYTES)).filter(|&at| at >= shortest || differing[at] != 0),
     );
     let is_whole = telling.len() <= PREFIX_BYTES && longest <= SEARCHED_BYTES;
-    telling.truncate(PREFIX_BYTES);
-    let pack = |(row, key): (u32, arrow::row::Row<'_>)| {
-        let (mut bytes, key) = ([0; 16], key.data());
-        bytes
-            .iter_mut()
-            .zip(&telling)
-            .for_each(|(byte, &at)| *byte = key.get(at).copied().unwrap_or(0));
-        u128::from_be_bytes(bytes) | u128::from(row)
+    // The first byte of a key may stand again at the end, where it changes no order.
+    telling.resize(PREFIX_BYTES, 0);
+    let telling: [usize; PREFIX_BYTES] = telling.try_into().expect("it has so many");
+    let pack = |row: usize| {
+        let key = key(row);
+        let word = |places: &[usize]| {
+            places.iter().fold(0, |word, &at| word << 8 | u64::from(*key.get(at).unwrap_or(&0)))
+        };
+        u128::from(word(&telling[..8])) << 64 | u128::from(word(&telling[8..]) << 32 | row as u64)
     };
-    let mut packed: Vec<u128> = (0..).zip(keys.iter()).map(pack).collect();
+    let mut packed: Vec<u128> = (0..count).map(pack).collect();
     if most < count / 2 {
         let last = *packed.select_nth_unstable(most).1;
         packed.retain(|&row| row <= last || (!is_whole && row >> 32 == last >> 32));
@@ -120,7 +160,7 @@ fn positions(keys: &Rows, most: usize) -> Vec<u32> {
     packed.sort_unstable();
     if !is_whole {
         for ties in packed.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1) {
-            ties.sort_by(|&a, &b| key(a).cmp(key(b)));
+            ties.sort_by(|&a, &b| key(a as u32 as usize).cmp(key(b as u32 as usize)));
         }
     }
     packed.iter().take(most).map(|&row| row as u32).collect()

@@ -9,14 +9,19 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
 use tidemill_runtime::Task;
 use tidemill_runtime::spill::{Content, Pinned};
 
+use super::packed;
 use crate::exec::batch;
 use crate::fault::Res;
 
 /// Every message is a multiple of this long, which is what the widest numbers need.
 pub const ALIGNMENT: usize = 16;
 
-/// The messages of one batch, which can be read without any before them but the schema's.
-pub struct Encoded(Vec<Buffer>);
+/// One batch, [packed](super::Packer) or as messages that need none before them but the schema's.
+pub struct Encoded {
+    buffers: Vec<Buffer>,
+    /// What the batch takes once it is read.
+    pub bytes: usize,
+}
 
 /// A stream of one batch, and the length of its first message, which is the schema.
 fn stream(batch: &RecordBatch) -> Res<(Vec<Buffer>, usize)> {
@@ -39,22 +44,30 @@ impl Encoded {
             buffer.advance(skipped);
             skip -= skipped;
         }
-        Ok(Self(buffers))
+        Ok(Self { bytes: buffers.iter().map(Buffer::len).sum(), buffers })
+    }
+
+    pub(super) fn packed(buffer: Buffer, bytes: usize) -> Self {
+        Self { buffers: vec![buffer], bytes }
     }
 
     pub fn len(&self) -> usize {
-        self.0.iter().map(Buffer::len).sum()
+        self.buffers.iter().map(Buffer::len).sum()
     }
 
     pub fn write(&self, mut to: &mut [u8]) {
-        for buffer in &self.0 {
+        for buffer in &self.buffers {
             to.split_off_mut(..buffer.len()).expect("there is room").copy_from_slice(buffer);
         }
     }
 
     /// Some batches, one after the other. The buffer has `capacity` if that wastes little, since
     /// buffers of one size are recycled.
-    pub fn buffer(all: &[Self], task: &Task, capacity: usize) -> Res<tidemill_runtime::spill::Buffer> {
+    pub fn buffer(
+        all: &[Self],
+        task: &Task,
+        capacity: usize,
+    ) -> Res<tidemill_runtime::spill::Buffer> {
         let len = all.iter().map(Self::len).sum();
         let snug = (capacity / 8 * 7..capacity).contains(&len);
         let (mut buffer, mut at) = (task.buffer("chunk", if snug { capacity } else { len })?, 0);
@@ -72,7 +85,12 @@ impl Encoded {
     }
 }
 
-pub struct Decoder(StreamDecoder);
+pub struct Decoder {
+    messages: StreamDecoder,
+    schema: SchemaRef,
+    /// The only columns that are read, in rising order, and their schema.
+    wanted: Option<(Vec<usize>, SchemaRef)>,
+}
 
 impl Decoder {
     pub fn new(schema: &SchemaRef) -> Res<Self> {
@@ -85,15 +103,35 @@ impl Decoder {
                 decoder.decode(&mut buffer)?;
             }
         }
-        Ok(Self(decoder))
+        Ok(Self { messages: decoder, schema: schema.clone(), wanted: None })
+    }
+
+    pub fn only(self, columns: &[usize]) -> Res<Self> {
+        Ok(Self { wanted: Some((columns.into(), self.schema.project(columns)?.into())), ..self })
+    }
+
+    /// Takes the first batch off `bytes`.
+    pub fn next(&mut self, bytes: &mut Buffer) -> Res<Option<RecordBatch>> {
+        if let Some(head) = packed::head(bytes) {
+            let is_wanted =
+                |at| self.wanted.as_ref().is_none_or(|own| own.0.binary_search(&at).is_ok());
+            let columns = packed::unpack(&self.schema, head, bytes, is_wanted)?;
+            bytes.advance(head.len as usize);
+            let schema = self.wanted.as_ref().map_or(&self.schema, |own| &own.1);
+            return batch::make(schema, columns, head.rows as usize).map(Some);
+        }
+        while !bytes.is_empty() {
+            if let Some(batch) = self.messages.decode(bytes)? {
+                return Ok(Some(
+                    self.wanted.as_ref().map_or(Ok(batch.clone()), |own| batch.project(&own.0))?,
+                ));
+            }
+        }
+        Ok(None)
     }
 
     pub fn all(&mut self, mut bytes: Buffer) -> Res<Vec<RecordBatch>> {
-        let mut batches = Vec::new();
-        while !bytes.is_empty() {
-            batches.extend(self.0.decode(&mut bytes)?);
-        }
-        Ok(batches)
+        std::iter::from_fn(|| self.next(&mut bytes).transpose()).collect()
     }
 }
 

@@ -1,6 +1,9 @@
 //! Tables at rest: where the rows of each partition are, and reading them.
 
 mod messages;
+mod narrow;
+mod packed;
+mod read;
 mod stash;
 mod writer;
 
@@ -10,45 +13,37 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
+use tidemill_runtime::Outputs;
 use tidemill_runtime::spill::{ChunkRef, codec};
-use tidemill_runtime::{Outputs, exchange};
 
-use crate::exec::sizes::BATCH_ROWS;
 use crate::exec::{Cx, Input, Out, Rel, Sizes, Source, batch};
 use crate::fault::Res;
 
-use messages::Decoder;
+pub use messages::Decoder;
 pub use messages::{ALIGNMENT, Encoded, decode_all, share, share_bytes};
+pub use packed::Packer;
+pub use read::{read, read_columns};
 pub use stash::Stash;
 use writer::Note;
 pub use writer::{Inline, Store, Writer};
 
-#[derive(Clone)]
-pub enum Span {
-    Whole,
-    Bytes(Range<usize>),
-    /// Of runs of an exchange. They are read whole, so their count of rows may be a guess.
-    Buckets(Range<usize>),
-}
-
-/// Some rows: the same span of each of some chunks, less the first `skip`.
+/// Some rows: those of some chunks, less the first `skip`.
 #[derive(Clone)]
 pub struct Piece {
     pub input: u64,
     pub chunks: Range<usize>,
-    pub span: Span,
+    /// Set if the chunks are runs of an exchange. A bucket is read whole, so `rows` may be a guess.
+    pub bucket: Option<usize>,
     pub skip: u64,
     /// `u64::MAX` for all that there are, if they have not been counted.
     pub rows: u64,
+    /// What they take once they are read.
     pub bytes: u64,
 }
 
 impl Piece {
     pub fn wanted(&self) -> Range<u64> {
-        match self.span {
-            Span::Buckets(_) => 0..u64::MAX,
-            _ => self.skip..self.skip.saturating_add(self.rows),
-        }
+        self.bucket.map_or(self.skip..self.skip.saturating_add(self.rows), |_| 0..u64::MAX)
     }
 
     /// Its batches, from the bytes of its one chunk.
@@ -66,54 +61,6 @@ impl Piece {
         *range = range.start - start..range.end - end;
         if end - start == len { batch } else { batch.slice(start as usize, (end - start) as usize) }
     }
-}
-
-/// Reads stored batches of one schema.
-pub struct Reader<'a>(Cx<'a>, Decoder);
-
-impl<'a> Reader<'a> {
-    pub fn new(cx: Cx<'a>, schema: &SchemaRef) -> Res<Self> {
-        Ok(Self(cx, Decoder::new(schema)?))
-    }
-
-    /// All the batches in a piece's span of one of its chunks.
-    pub fn chunk(&mut self, piece: &Piece, chunk: usize) -> Res<Vec<RecordBatch>> {
-        let (task, chunk) = (self.0.task, &self.0.chunks(piece.input)[chunk]);
-        task.yield_now()?;
-        let range = match &piece.span {
-            Span::Whole => 0..chunk.raw_len().unwrap_or(0),
-            Span::Bytes(range) => range.clone(),
-            Span::Buckets(buckets) => exchange::locate_all(task, chunk, buckets.clone())?,
-        };
-        if range.is_empty() {
-            Ok(Vec::new())
-        } else {
-            self.1.all(share(task.pin_range(chunk, range)?))
-        }
-    }
-}
-
-/// The batches of some pieces. Only one chunk at a time is pinned.
-pub fn read<'a>(
-    cx: Cx<'a>,
-    schema: &SchemaRef,
-    pieces: impl IntoIterator<Item = &'a Piece, IntoIter: 'a>,
-) -> Res<impl Iterator<Item = Res<RecordBatch>> + 'a> {
-    let (mut reader, mut wanted) = (Reader::new(cx, schema)?, 0..0);
-    let chunks =
-        pieces.into_iter().flat_map(|piece| piece.chunks.clone().map(move |at| (piece, at)));
-    Ok(chunks.flat_map(move |(piece, at)| {
-        if at == piece.chunks.start {
-            wanted = piece.wanted();
-        }
-        match reader.chunk(piece, at) {
-            Ok(batches) => {
-                let trimmed = batches.into_iter().map(|batch| Piece::trim(&mut wanted, batch));
-                trimmed.flat_map(|batch| batch::slices(batch, BATCH_ROWS)).map(Ok).collect()
-            }
-            Err(fault) => vec![Err(fault)],
-        }
-    }))
 }
 
 pub fn rows(pieces: &[Piece]) -> u64 {
@@ -190,14 +137,7 @@ impl Stored {
             let own = input.outputs.of_task(task);
             at += own.len();
             let (chunks, bytes) = (at - own.len()..at, own.iter().map(ChunkRef::bytes).sum());
-            vec![Piece {
-                input: input.id,
-                chunks,
-                span: Span::Whole,
-                skip: 0,
-                rows: u64::MAX,
-                bytes,
-            }]
+            vec![Piece { input: input.id, chunks, bucket: None, skip: 0, rows: u64::MAX, bytes }]
         };
         let partitions = (0..input.outputs.tasks()).map(partition).collect();
         Self::new(batch::loose(&schema), partitions, vec![input])
@@ -212,16 +152,13 @@ impl Stored {
     pub fn append_sent(&mut self, data: Outputs, notes: &[Vec<u8>]) -> Res {
         let (input, mut chunks) = (Input::new(data), 0..);
         for note in notes {
-            let piece = |(rows, at): (u64, usize)| {
-                let bytes = input.outputs.chunks()[at].raw_len().unwrap_or(0) as u64;
-                Piece {
-                    input: input.id,
-                    chunks: at..at + 1,
-                    span: Span::Whole,
-                    skip: 0,
-                    rows,
-                    bytes,
-                }
+            let piece = |((rows, bytes), at): ((u64, u64), usize)| Piece {
+                input: input.id,
+                chunks: at..at + 1,
+                bucket: None,
+                skip: 0,
+                rows,
+                bytes,
             };
             let pieces = codec::decode::<Note>(note)?.0.into_iter().zip(&mut chunks).map(piece);
             Arc::make_mut(&mut self.layout.partitions).push(pieces.collect());

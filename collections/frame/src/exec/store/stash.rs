@@ -22,12 +22,14 @@ pub struct Stash<'a> {
 
 impl<'a> Stash<'a> {
     pub fn new(cx: Cx<'a>, schema: SchemaRef) -> Res<Self> {
-        let (waiting, chunks, lease) = (Vec::new(), Vec::new(), cx.lease("batches put aside", 2 * cx.sizes.chunk())?);
+        let (waiting, chunks, lease) =
+            (Vec::new(), Vec::new(), cx.lease("batches put aside", 2 * cx.sizes.chunk())?);
         Ok(Self { cx, schema, waiting, places: vec![Vec::new()], chunks, lease })
     }
 
     pub fn push(&mut self, batch: &RecordBatch) -> Res {
-        let (encoded, places) = (Encoded::new(batch)?, self.places.last_mut().expect("there is one"));
+        let (encoded, places) =
+            (Encoded::new(batch)?, self.places.last_mut().expect("there is one"));
         let start = places.last().map_or(0, |last| last.end);
         let end = start + encoded.len();
         places.push(start..end);
@@ -46,9 +48,14 @@ impl<'a> Stash<'a> {
     pub fn into_batches(mut self) -> Res<impl Iterator<Item = Res<RecordBatch>> + 'a> {
         self.flush()?;
         let Self { cx, schema, places, chunks, mut lease, .. } = self;
-        lease.shrink_to((size_of::<Range<usize>>() * places.iter().map(Vec::capacity).sum::<usize>()) as u64);
+        lease.shrink_to(
+            (size_of::<Range<usize>>() * places.iter().map(Vec::capacity).sum::<usize>()) as u64,
+        );
         let mut decoder = Decoder::new(&schema)?;
-        let each = chunks.into_iter().zip(places).flat_map(|(chunk, own)| own.into_iter().map(move |place| (chunk.clone(), place)));
+        let each = chunks
+            .into_iter()
+            .zip(places)
+            .flat_map(|(chunk, own)| own.into_iter().map(move |place| (chunk.clone(), place)));
         Ok(each.map(move |(chunk, place)| {
             let _held = &lease;
             Ok(decoder.all(share(cx.task.pin_range(&chunk, place)?))?.remove(0))

@@ -9,11 +9,11 @@ use crate::exec::sizes::BATCH_ROWS;
 use crate::exec::{Cx, Operator, Out, Sizes, Step, batch};
 use crate::fault::Res;
 
-use super::Encoded;
+use super::{Encoded, Packer};
 
-/// The rows of each chunk that a task sent for one partition.
+/// The rows and the bytes of each chunk that a task sent for one partition.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Note(pub Vec<u64>);
+pub(super) struct Note(pub Vec<(u64, u64)>);
 
 /// Gathers batches into chunks.
 pub struct Writer<'a> {
@@ -25,7 +25,8 @@ pub struct Writer<'a> {
     encoded: Vec<Encoded>,
     bytes: usize,
     rows: u64,
-    sent: Vec<u64>,
+    sent: Vec<(u64, u64)>,
+    encode: fn(&RecordBatch) -> Res<Encoded>,
 }
 
 impl<'a> Writer<'a> {
@@ -35,7 +36,17 @@ impl<'a> Writer<'a> {
 
     pub fn new(task: &'a Task, port: u32, sizes: Sizes) -> Self {
         let (small, encoded, sent) = Default::default();
-        Self { task, port, chunk_bytes: sizes.chunk(), small, encoded, bytes: 0, rows: 0, sent }
+        Self {
+            task,
+            port,
+            chunk_bytes: sizes.chunk(),
+            small,
+            encoded,
+            bytes: 0,
+            rows: 0,
+            sent,
+            encode: Encoded::new,
+        }
     }
 
     pub fn write(&mut self, batch: RecordBatch) -> Res {
@@ -46,7 +57,7 @@ impl<'a> Writer<'a> {
             (self.bytes, self.rows) = (self.bytes + bytes, self.rows + batch.num_rows() as u64);
             if batch.num_rows() >= BATCH_ROWS / 4 || bytes >= self.chunk_bytes / 16 {
                 self.close_small()?;
-                self.encoded.push(Encoded::new(&batch)?);
+                self.encoded.push((self.encode)(&batch)?);
                 return Ok(());
             }
             let small = self.small.get_or_insert_with(|| Pile::new(batch.schema()));
@@ -59,7 +70,7 @@ impl<'a> Writer<'a> {
 
     fn close_small(&mut self) -> Res {
         if let Some(mut small) = self.small.take() {
-            self.encoded.push(Encoded::new(&small.take(None)?)?);
+            self.encoded.push((self.encode)(&small.take(None)?)?);
         }
         Ok(())
     }
@@ -68,7 +79,7 @@ impl<'a> Writer<'a> {
         self.close_small()?;
         if self.rows > 0 {
             Encoded::send(&self.encoded, self.task, self.port, self.chunk_bytes)?;
-            self.sent.push(self.rows);
+            self.sent.push((self.rows, self.encoded.iter().map(|own| own.bytes as u64).sum()));
         }
         self.encoded.clear();
         (self.bytes, self.rows) = (0, 0);
@@ -83,7 +94,12 @@ impl<'a> Writer<'a> {
 }
 
 /// Ends a pipe by keeping its rows, partition by partition.
-pub struct Store;
+#[derive(Clone, Copy)]
+pub enum Store {
+    /// So that they can be read without a copy.
+    Plain,
+    Packed,
+}
 
 struct Storing<'a>(Cx<'a>, Writer<'a>, #[expect(dead_code)] tidemill_runtime::spill::Lease);
 
@@ -98,7 +114,12 @@ impl Step for Store {
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
         let lease = cx.lease("batches to store", 2 * cx.sizes.chunk())?;
-        Ok(Box::new(Storing(cx, Writer::new(cx.task, cx.data_port(), cx.sizes), lease)))
+        let encode = if let Self::Packed = self { Packer::all } else { Encoded::new };
+        Ok(Box::new(Storing(
+            cx,
+            Writer { encode, ..Writer::new(cx.task, cx.data_port(), cx.sizes) },
+            lease,
+        )))
     }
 }
 

@@ -16,6 +16,7 @@ use cursor::{Open, Queue};
 use function::Function;
 
 use super::eval::Eval;
+use super::pile::Pile;
 use super::sort::{Order, Sorter};
 use super::steps::Number;
 use super::store::{self, Layout, Piece, Stored, Writer};
@@ -70,7 +71,7 @@ impl Source for InMemory {
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
         let Self(windows, order, layout) = self;
-        let mut sorter = Sorter::new(order, layout.schema.clone());
+        let mut sorter = Sorter::new(order, Pile::new(layout.schema.clone()));
         store::read(cx, &layout.schema, &layout.partitions[partition])?
             .try_for_each(|batch| sorter.push(&batch?))?;
         let (_lease, rows) = (

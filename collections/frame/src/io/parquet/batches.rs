@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt32Array};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::metadata::ParquetMetaData;
 
@@ -54,7 +55,12 @@ impl<'a> Batches<'a> {
         let (mut slots, mut others) = (Vec::new(), Vec::new());
         for &column in columns {
             let flat = files.typed.place(part.file, column).map(|place| {
-                Column::open(pages, &shape.chunks(group, place)[0], shape.arrow.field(place).data_type(), all_rows)
+                Column::open(
+                    pages,
+                    &shape.chunks(group, place)[0],
+                    shape.arrow.field(place).data_type(),
+                    all_rows,
+                )
             });
             slots.push(flat.transpose()?.flatten().map_or_else(
                 || {
@@ -69,9 +75,10 @@ impl<'a> Batches<'a> {
             let options = ArrowReaderOptions::new().with_schema(shape.arrow.clone());
             let metadata = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
             let leaves = stored.iter().flat_map(|&place| shape.leaves(place));
-            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata((**pages).clone(), metadata)
-                .with_projection(ProjectionMask::leaves(&shape.parquet, leaves))
-                .with_batch_size(step);
+            let mut builder =
+                ParquetRecordBatchReaderBuilder::new_with_metadata((**pages).clone(), metadata)
+                    .with_projection(ProjectionMask::leaves(&shape.parquet, leaves))
+                    .with_batch_size(step);
             if part.rows.len() != all_rows {
                 builder = builder.with_offset(part.rows.start).with_limit(part.rows.len());
             }
@@ -79,7 +86,17 @@ impl<'a> Batches<'a> {
         };
         let library = (!stored.is_empty()).then(library).transpose()?;
         let rows = part.rows.start..part.rows.start;
-        Ok(Self { files, part, columns, slots, others: (others, stored), library, arrays: Vec::new(), rows, step })
+        Ok(Self {
+            files,
+            part,
+            columns,
+            slots,
+            others: (others, stored),
+            library,
+            arrays: Vec::new(),
+            rows,
+            step,
+        })
     }
 
     /// Moves to the next batch, if there is one.
@@ -101,11 +118,15 @@ impl<'a> Batches<'a> {
 
     /// What its own columns hold now.
     pub fn memory(&self) -> usize {
-        self.slots.iter().map(|slot| if let Slot::Flat(column) = slot { column.memory() } else { 0 }).sum()
+        self.slots
+            .iter()
+            .map(|slot| if let Slot::Flat(column) = slot { column.memory() } else { 0 })
+            .sum()
     }
 
     fn typed(&self, at: usize, array: Res<ArrayRef>) -> Res<ArrayRef> {
-        let array = array.map_err(|fault| fault.in_file(self.files.files[self.part.file].input.path()))?;
+        let array =
+            array.map_err(|fault| fault.in_file(self.files.files[self.part.file].input.path()))?;
         batch::cast(&array, self.files.typed.schema.field(self.columns[at]).data_type())
     }
 }

@@ -51,7 +51,12 @@ fn damaged() -> Fault {
 
 impl Column {
     /// `None` if the column is left to the library.
-    pub fn open(pages: &Arc<Pages>, chunk: &ColumnChunkMetaData, of: &DataType, rows: usize) -> Res<Option<Self>> {
+    pub fn open(
+        pages: &Arc<Pages>,
+        chunk: &ColumnChunkMetaData,
+        of: &DataType,
+        rows: usize,
+    ) -> Res<Option<Self>> {
         #[expect(deprecated)]
         let is_known = |encoding| {
             use Encoding::*;
@@ -59,8 +64,8 @@ impl Column {
         };
         let kind = Kind::of(chunk.column_descr(), of).filter(|_| chunk.encodings().all(is_known));
         let Some(kind) = kind else { return Ok(None) };
-        let snappy =
-            (chunk.compression() == Compression::SNAPPY).then(|| chunk.column_type() == Type::INT64);
+        let snappy = (chunk.compression() == Compression::SNAPPY)
+            .then(|| chunk.column_type() == Type::INT64);
         let codec = if snappy.is_some() { Compression::UNCOMPRESSED } else { chunk.compression() };
         let raw = chunk.clone().into_builder().set_compression(codec).build()?;
         Ok(Some(Self {
@@ -94,7 +99,12 @@ impl Column {
         // The oldest files have one packed run, with no header and the first row in the highest bit.
         let (len, mut run) = (rows.div_ceil(8), Vec::new());
         push_varint(&mut run, 2 * len as u64 + 1);
-        run.extend((len <= bytes.len()).then(|| bytes.split_to(len))?.iter().map(|byte| byte.reverse_bits()));
+        run.extend(
+            (len <= bytes.len())
+                .then(|| bytes.split_to(len))?
+                .iter()
+                .map(|byte| byte.reverse_bits()),
+        );
         Some(run.into())
     }
 
@@ -102,25 +112,43 @@ impl Column {
     fn turn_page(&mut self, wanted: usize) -> Res {
         let start = self.ahead.end;
         let next = self.pages.peek_next_page()?.ok_or_else(damaged)?;
-        if let Some(rows) = next.num_levels.filter(|rows| !next.is_dict && rows.saturating_add(start) <= wanted) {
+        if let Some(rows) =
+            next.num_levels.filter(|rows| !next.is_dict && rows.saturating_add(start) <= wanted)
+        {
             self.ahead = start + rows..start + rows;
             return Ok(self.pages.skip_next_page()?);
         }
         self.ahead.start = start;
-        let (rows, encoding, marks, bytes) = match self.pages.get_next_page()?.ok_or_else(damaged)? {
+        let (rows, encoding, marks, bytes) = match self
+            .pages
+            .get_next_page()?
+            .ok_or_else(damaged)?
+        {
             Page::DictionaryPage { buf, num_values, .. } => {
                 let bytes = self.unpacked(buf, Encoding::PLAIN)?;
-                self.dictionary = Some(Rc::new(Values::new(self.kind, bytes, num_values as usize)?));
+                self.dictionary =
+                    Some(Rc::new(Values::new(self.kind, bytes, num_values as usize)?));
                 return Ok(());
             }
             Page::DataPage { buf, num_values, encoding, def_level_encoding, .. } => {
                 let (mut bytes, rows) = (self.unpacked(buf, encoding)?, num_values as usize);
-                let marks = self.is_nullable.then(|| Self::split_marks(&mut bytes, def_level_encoding, rows));
+                let marks = self
+                    .is_nullable
+                    .then(|| Self::split_marks(&mut bytes, def_level_encoding, rows));
                 (rows, encoding, marks.map(|marks| marks.ok_or_else(damaged)).transpose()?, bytes)
             }
-            Page::DataPageV2 { mut buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, is_compressed, .. } => {
+            Page::DataPageV2 {
+                mut buf,
+                num_values,
+                encoding,
+                def_levels_byte_len,
+                rep_levels_byte_len,
+                is_compressed,
+                ..
+            } => {
                 let start = rep_levels_byte_len as usize;
-                let end = Some(start + def_levels_byte_len as usize).filter(|&end| end <= buf.len());
+                let end =
+                    Some(start + def_levels_byte_len as usize).filter(|&end| end <= buf.len());
                 let marks = buf.split_to(end.ok_or_else(damaged)?).slice(start..);
                 let bytes = if is_compressed { self.unpacked(buf, encoding)? } else { buf };
                 (num_values as usize, encoding, self.is_nullable.then_some(marks), bytes)
@@ -129,10 +157,12 @@ impl Column {
         (self.ahead.end, self.marks) = (start + rows, marks.and_then(|marks| Runs::new(marks, 1)));
         self.body = match encoding {
             Encoding::PLAIN => Body::Plain(Rc::new(Values::new(self.kind, bytes, rows)?), 0),
-            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => Body::Coded(match bytes.first() {
-                Some(&width) => Runs::new(bytes.slice(1..), width).ok_or_else(damaged)?,
-                None => Runs::default(),
-            }),
+            Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => {
+                Body::Coded(match bytes.first() {
+                    Some(&width) => Runs::new(bytes.slice(1..), width).ok_or_else(damaged)?,
+                    None => Runs::default(),
+                })
+            }
             other => refuse!("a page is in {other}, which its column does not list"),
         };
         Ok(())
@@ -221,7 +251,9 @@ impl Column {
     pub fn codes(&mut self, rows: &Range<usize>, most: usize) -> Res<Option<&[u32]>> {
         self.hold(rows)?;
         Ok(match (&self.cells.parts[..], &self.dictionary) {
-            ([(only, _)], Some(all)) if Rc::ptr_eq(only, all) && all.len <= most => Some(&self.cells.codes),
+            ([(only, _)], Some(all)) if Rc::ptr_eq(only, all) && all.len <= most => {
+                Some(&self.cells.codes)
+            }
             _ => None,
         })
     }
@@ -230,7 +262,8 @@ impl Column {
     pub fn dictionary(&self) -> Res<ArrayRef> {
         let all = self.dictionary.clone().expect("there are codes");
         let codes = Vec::from_iter((0..all.len as u32).chain([NULL]));
-        Cells { parts: vec![(all, codes.len())], codes, has_nulls: true }.array(self.kind, &self.of, None)
+        Cells { parts: vec![(all, codes.len())], codes, has_nulls: true }
+            .array(self.kind, &self.of, None)
     }
 
     /// About what it holds now.

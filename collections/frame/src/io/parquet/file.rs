@@ -34,18 +34,20 @@ pub struct Shape {
 
 impl Shape {
     fn new(frame: Frame) -> Res<Self> {
-        let metadata = Arc::new(ParquetMetaDataReader::decode_metadata(&frame.around(0, 0).concat())?);
+        let metadata =
+            Arc::new(ParquetMetaDataReader::decode_metadata(&frame.around(0, 0).concat())?);
         let found = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
         let parquet = metadata.file_metadata().schema_descr_ptr();
         let field = |(field, root): (&FieldRef, &TypePtr)| {
-            let of = match (field.data_type(), root.is_primitive().then(|| root.get_physical_type())) {
-                // Nanoseconds would overflow for the dates that Spark writes as INT96.
-                (DataType::Timestamp(_, zone), Some(Type::INT96)) => {
-                    DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
-                }
-                (of, Some(Type::BYTE_ARRAY)) => plain_type(of),
-                (of, _) => of.clone(),
-            };
+            let of =
+                match (field.data_type(), root.is_primitive().then(|| root.get_physical_type())) {
+                    // Nanoseconds would overflow for the dates that Spark writes as INT96.
+                    (DataType::Timestamp(_, zone), Some(Type::INT96)) => {
+                        DataType::Timestamp(TimeUnit::Microsecond, zone.clone())
+                    }
+                    (of, Some(Type::BYTE_ARRAY)) => plain_type(of),
+                    (of, _) => of.clone(),
+                };
             (**field).clone().with_data_type(of)
         };
         let fields = found.schema().fields();
@@ -55,8 +57,11 @@ impl Shape {
         let arrow = ArrowReaderMetadata::try_new(metadata.clone(), options)
             .map_or_else(|_| Arc::new(Schema::new(fields.clone())), |_| wished);
         // A group without leaves makes no column.
-        let roots = Vec::from_iter((0..parquet.num_columns()).map(|leaf| parquet.get_column_root_idx(leaf)));
-        let mut leaves = Vec::from_iter((0..roots.len()).filter(|&at| at == 0 || roots[at] != roots[at - 1]));
+        let roots = Vec::from_iter(
+            (0..parquet.num_columns()).map(|leaf| parquet.get_column_root_idx(leaf)),
+        );
+        let mut leaves =
+            Vec::from_iter((0..roots.len()).filter(|&at| at == 0 || roots[at] != roots[at - 1]));
         leaves.push(roots.len());
         if leaves.len() != arrow.fields().len() + 1 {
             crate::fault::refuse!("its schema has a column that holds nothing");
@@ -70,7 +75,11 @@ impl Shape {
     }
 
     /// The chunks of a row group that hold one of the file's columns.
-    pub fn chunks<'a>(&self, group: &'a RowGroupMetaData, place: usize) -> &'a [ColumnChunkMetaData] {
+    pub fn chunks<'a>(
+        &self,
+        group: &'a RowGroupMetaData,
+        place: usize,
+    ) -> &'a [ColumnChunkMetaData] {
         &group.columns()[self.leaves(place)]
     }
 
@@ -80,7 +89,8 @@ impl Shape {
             let (values, size) = (chunk.num_values() as f64, chunk.uncompressed_size() as f64);
             match chunk.column_type() {
                 Type::BYTE_ARRAY => {
-                    16.0 * values + size.max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0) as f64)
+                    16.0 * values
+                        + size.max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0) as f64)
                 }
                 _ => size.max(8.0 * values),
             }
@@ -95,7 +105,8 @@ impl Shape {
             let size = chunk.uncompressed_size().clamp(0, 1 << 40) as usize;
             // Writers look at the size of a page only once in 1,024 values.
             let page = PAGE_BYTES.max(size / chunk.num_values().max(1) as usize * 1024);
-            size.min(page * if chunk.dictionary_page_offset().is_some() { 3 } else { 2 }) + (4 << 10)
+            size.min(page * if chunk.dictionary_page_offset().is_some() { 3 } else { 2 })
+                + (4 << 10)
         };
         self.chunks(group, place).iter().map(bytes).sum()
     }
@@ -117,7 +128,8 @@ impl File {
         };
         let (own, groups) = load().map_err(|fault: Fault| fault.in_file(path))?;
         let is_same = |other: &Arc<Shape>| {
-            (other.parquet.root_schema(), &other.arrow, &other.orders) == (own.parquet.root_schema(), &own.arrow, &own.orders)
+            (other.parquet.root_schema(), &other.arrow, &other.orders)
+                == (own.parquet.root_schema(), &own.arrow, &own.orders)
         };
         let shared = previous.map(|file| file.shape.clone()).filter(is_same);
         Ok(Self { input, shape: shared.unwrap_or_else(|| Arc::new(own)), groups })
@@ -128,11 +140,19 @@ impl File {
     }
 
     /// What the footer says of some row groups, with the statistics of the columns at `studied`.
-    pub fn describe(&self, pages: &Pages, groups: &[usize], studied: &[usize]) -> Res<ParquetMetaData> {
-        let rows = groups.iter().map(|&group| self.groups[group].rows as u64).fold(0, u64::saturating_add);
+    pub fn describe(
+        &self,
+        pages: &Pages,
+        groups: &[usize],
+        studied: &[usize],
+    ) -> Res<ParquetMetaData> {
+        let rows =
+            groups.iter().map(|&group| self.groups[group].rows as u64).fold(0, u64::saturating_add);
         let [mut bytes, end] = self.shape.frame.around(groups.len(), rows.min(i64::MAX as u64));
         for place in groups.iter().map(|&group| &self.groups[group].place) {
-            bytes.extend_from_slice(&pages.get_bytes(place.start, (place.end - place.start) as usize)?);
+            bytes.extend_from_slice(
+                &pages.get_bytes(place.start, (place.end - place.start) as usize)?,
+            );
         }
         bytes.extend(end);
         let leaves = Vec::from_iter(studied.iter().flat_map(|&place| self.shape.leaves(place)));

@@ -55,7 +55,8 @@ impl<R: BufRead> Iterator for Walker<R> {
 impl<R: BufRead> Walker<R> {
     #[cold]
     fn refill(&mut self) -> Option<()> {
-        (self.at, self.start) = (self.at - self.window.len(), self.start + self.window.len() as u64);
+        (self.at, self.start) =
+            (self.at - self.window.len(), self.start + self.window.len() as u64);
         self.reader.fill_buf().ok()?.clone_into(&mut self.window);
         self.reader.consume(self.window.len());
         (!self.window.is_empty()).then_some(())
@@ -102,7 +103,9 @@ impl<R: BufRead> Walker<R> {
             11 => {
                 let len = varint(self)?;
                 let both = if len > 0 { self.next()? } else { 0 };
-                return (0..len).try_for_each(|_| element(self, both >> 4).and_then(|()| element(self, both & 15)));
+                return (0..len).try_for_each(|_| {
+                    element(self, both >> 4).and_then(|()| element(self, both & 15))
+                });
             }
             STRUCT => return self.fields(|this, _, of| this.skip(of, depth + 1)),
             13 => return self.nth(15).map(drop),
@@ -131,13 +134,17 @@ pub fn read(mut file: impl Read + Seek) -> Res<(Frame, Vec<Group>)> {
     let failed = |cause| parquet::errors::ParquetError::from(cause);
     let (size, mut last) = (file.seek(SeekFrom::End(0)).map_err(failed)?, [[0; 4]; 2]);
     if size >= 12 {
-        file.seek_relative(-8).and_then(|()| file.read_exact(last.as_flattened_mut())).map_err(failed)?;
+        file.seek_relative(-8)
+            .and_then(|()| file.read_exact(last.as_flattened_mut()))
+            .map_err(failed)?;
     }
     let len = u64::from(u32::from_le_bytes(last[0]));
     match &last[1] {
         MAGIC if len <= size - 8 => {}
         b"PARE" => refuse!("it is encrypted, which is not supported"),
-        _ => refuse!("it does not end in a Parquet footer, so it is cut short or of another format"),
+        _ => {
+            refuse!("it does not end in a Parquet footer, so it is cut short or of another format")
+        }
     }
     let start = file.seek(SeekFrom::Start(size - 8 - len)).map_err(failed)?;
     let reader = BufReader::with_capacity(len.min(64 << 10) as usize, (&mut file).take(len));
@@ -162,7 +169,9 @@ pub fn read(mut file: impl Read + Seek) -> Res<(Frame, Vec<Group>)> {
     }
     let load = |(id, of, place): (i64, u8, Range<u64>)| {
         let mut bytes = vec![0; len(&place) as usize];
-        file.seek(SeekFrom::Start(place.start)).and_then(|_| file.read_exact(&mut bytes)).map_err(failed)?;
+        file.seek(SeekFrom::Start(place.start))
+            .and_then(|_| file.read_exact(&mut bytes))
+            .map_err(failed)?;
         Ok((id, of, bytes))
     };
     Ok((Frame(fields.into_iter().map(load).collect::<Res<_>>()?), groups))

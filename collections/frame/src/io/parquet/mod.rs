@@ -55,7 +55,8 @@ impl ParquetFiles {
         for path in &paths {
             files.push(File::open(path, files.last())?);
         }
-        let schemas = Vec::from_iter(files.iter().map(|file| (file.input.path(), &*file.shape.arrow)));
+        let schemas =
+            Vec::from_iter(files.iter().map(|file| (file.input.path(), &*file.shape.arrow)));
         let (typed, mut parts) = (Typed::new(&schemas, constants, options)?, Vec::new());
         for (at, file) in files.iter().enumerate() {
             for (group, rows) in file.groups.iter().map(|group| group.rows).enumerate() {
@@ -86,7 +87,9 @@ impl ParquetFiles {
         };
         let tested = Vec::from_iter(request.columns.iter().copied().filter(is_tested));
         let bounds = self.bounds(&Vec::from_iter(&self.parts), &tested)?;
-        Ok(prune(request.tests, &rows, |column| Some(bounds[tested.binary_search(&column).ok()?].clone())))
+        Ok(prune(request.tests, &rows, |column| {
+            Some(bounds[tested.binary_search(&column).ok()?].clone())
+        }))
     }
 }
 
@@ -115,7 +118,7 @@ impl Scan for ParquetFiles {
             guess.is_measured = self.study(&mut guess).is_ok();
             guess
         };
-self.guess.get_or_init(guess).clone()
+        self.guess.get_or_init(guess).clone()
     }
 
     fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {

@@ -79,14 +79,17 @@ impl Read {
     fn open(&self, part: &Part) -> Res<(Arc<Pages>, Arc<ParquetMetaData>)> {
         let file = &self.files.files[part.file];
         let pages = file.pages()?;
-        let metadata = file.describe(&pages, &[part.group], &[]).map_err(|fault| self.in_file(part, fault))?;
+        let metadata =
+            file.describe(&pages, &[part.group], &[]).map_err(|fault| self.in_file(part, fault))?;
         Ok((Arc::new(pages), Arc::new(metadata)))
     }
 
     fn needs(&self, part: &Part, group: &RowGroupMetaData) -> Vec<Needs> {
         let shape = &self.files.files[part.file].shape;
         let needs = |&column: &usize| match self.files.typed.place(part.file, column) {
-            Some(place) => Needs { pages: shape.page_bytes(group, place), width: shape.width(group, place) },
+            Some(place) => {
+                Needs { pages: shape.page_bytes(group, place), width: shape.width(group, place) }
+            }
             None => Needs { pages: 0, width: 16 },
         };
         self.columns.iter().map(needs).collect()
@@ -124,12 +127,17 @@ impl Source for Read {
         }
         let part = &self.files.parts[partition];
         let place = &self.files.files[part.file].groups[part.group].place;
-        let _footer = cx.lease("Parquet footer", PARSED_PER_BYTE * (place.end - place.start) as usize)?;
+        let _footer =
+            cx.lease("Parquet footer", PARSED_PER_BYTE * (place.end - place.start) as usize)?;
         let (pages, metadata) = self.open(part)?;
-        let (needs, mut sieve) = (self.needs(part, metadata.row_group(0)), Sieve::new(&self.tests, cx)?);
-        let each_batch = |set: std::ops::Range<usize>, step, visit: &mut dyn FnMut(&mut Batches<'_>) -> Res| {
+        let (needs, mut sieve) =
+            (self.needs(part, metadata.row_group(0)), Sieve::new(&self.tests, cx)?);
+        let each_batch = |set: std::ops::Range<usize>,
+                          step,
+                          visit: &mut dyn FnMut(&mut Batches<'_>) -> Res| {
             let mut lease = cx.lease("Parquet pages", Needs::memory(&needs[set.clone()], step))?;
-            let batches = Batches::new(&self.files, part, (&pages, &metadata), &self.columns[set], step);
+            let batches =
+                Batches::new(&self.files, part, (&pages, &metadata), &self.columns[set], step);
             let mut batches = batches.map_err(|fault| self.in_file(part, fault))?;
             while batches.advance().map_err(|fault| self.in_file(part, fault))? {
                 cx.task.yield_now()?;
@@ -140,7 +148,9 @@ impl Source for Read {
         };
         let rows = cx.sizes.rows(Needs::width(&needs));
         if needs.len() == 1 || Needs::memory(&needs, rows) <= cx.sizes.pages() {
-            return each_batch(0..needs.len(), rows, &mut |batch| self.send(&mut sieve, batch, out));
+            return each_batch(0..needs.len(), rows, &mut |batch| {
+                self.send(&mut sieve, batch, out)
+            });
         }
 
         // A page of each column is too much. A few columns at a time are read whole and put aside.
@@ -148,12 +158,14 @@ impl Source for Read {
         let _batch = cx.lease("batches", step * Needs::width(&needs))?;
         let (mut sets, mut start) = (Vec::new(), 0);
         while start < needs.len() {
-            let fits = |&end: &usize| Needs::memory(&needs[start..end], step) <= cx.sizes.pages() / 2;
+            let fits =
+                |&end: &usize| Needs::memory(&needs[start..end], step) <= cx.sizes.pages() / 2;
             let set = start..(start + 2..=needs.len()).take_while(fits).last().unwrap_or(start + 1);
             let schema = Arc::new(self.schema.project(&Vec::from_iter(set.clone()))?);
             let mut stash = Stash::new(cx, schema.clone())?;
             each_batch(set.clone(), step, &mut |batch| {
-                let columns = (0..set.len()).map(|at| batch.column(at, None)).collect::<Res<_>>()?;
+                let columns =
+                    (0..set.len()).map(|at| batch.column(at, None)).collect::<Res<_>>()?;
                 stash.push(&batch::make(&schema, columns, batch.len())?)
             })?;
             sets.push(stash.into_batches()?);
@@ -163,7 +175,9 @@ impl Source for Read {
             let each = sets.iter_mut().map(|set| set.next().expect("each has all the rows"));
             let each = each.collect::<Res<Vec<RecordBatch>>>()?;
             let columns = each.iter().flat_map(RecordBatch::columns).cloned().collect();
-            for mut batch in batch::slices(batch::make(&self.schema, columns, each[0].num_rows())?, rows) {
+            for mut batch in
+                batch::slices(batch::make(&self.schema, columns, each[0].num_rows())?, rows)
+            {
                 cx.task.yield_now()?;
                 self.send(&mut sieve, &mut batch, out)?;
             }

@@ -95,7 +95,9 @@ impl Runs {
             while at < stop {
                 if bit % 8 == 0 && width <= VECTOR_WIDTH_MAX {
                     let mut rest = &bytes[bit / 8..];
-                    for eight in out[at..].as_chunks_mut::<8>().0.iter_mut().take((stop - at).div_ceil(8)) {
+                    for eight in
+                        out[at..].as_chunks_mut::<8>().0.iter_mut().take((stop - at).div_ceil(8))
+                    {
                         let Some(packed) = rest.first_chunk::<32>() else { break };
                         let spread = u8x32::from_slice(simd, packed).swizzle_dyn(places);
                         ((spread.bitcast::<u32x8<S>>() >> shifts) & mask).store_slice(eight);
@@ -136,7 +138,9 @@ mod tests {
                 }
                 let own = Vec::from_iter((0..8 * count).map(|_| value()));
                 let bit = |at: usize| (own[at / width] >> (at % width) & 1) as u8;
-                bytes.extend((0..count * width).map(|at| (0..8).map(|k| bit(8 * at + k) << k).sum::<u8>()));
+                bytes.extend(
+                    (0..count * width).map(|at| (0..8).map(|k| bit(8 * at + k) << k).sum::<u8>()),
+                );
                 values.extend(own);
             }
             let (mut runs, mut rest) = (Runs::new(bytes.into(), width as u8).unwrap(), &values[..]);

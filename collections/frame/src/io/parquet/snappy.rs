@@ -40,7 +40,7 @@ fn word(bytes: &[u8], at: usize) -> u64 {
 }
 
 /// Carries out the element at `from`, whatever it is, and returns the places after it.
-#[inline(never)]
+#[inline(always)]
 fn element(input: &[u8], from: usize, out: &mut [u8], to: usize) -> Option<(usize, usize)> {
     let tag = usize::from(*input.get(from)?);
     let number = |len: usize| {
@@ -52,13 +52,22 @@ fn element(input: &[u8], from: usize, out: &mut [u8], to: usize) -> Option<(usiz
             let extra = (tag >> 2).saturating_sub(59);
             let len = if extra == 0 { tag >> 2 } else { number(extra)? } + 1;
             let start = from + 1 + extra;
-            out.get_mut(to..to + len)?.copy_from_slice(input.get(start..start + len)?);
+            match (out.get_mut(to..to + 8), input.get(start..start + 8)) {
+                (Some(out), Some(input)) if len <= 8 => out.copy_from_slice(input),
+                _ => out.get_mut(to..to + len)?.copy_from_slice(input.get(start..start + len)?),
+            }
             return Some((start + len, to + len));
         }
         1 => (4 + (tag >> 2 & 7), (tag >> 5) << 8 | number(1)?, from + 2),
         2 => (1 + (tag >> 2), number(2)?, from + 3),
         _ => (1 + (tag >> 2), number(4)?, from + 5),
     };
+    if let Some(start) =
+        to.checked_sub(back).filter(|_| len <= back.min(16) && to + 16 <= out.len())
+    {
+        out.copy_within(start..start + 16, to);
+        return Some((next, to + len));
+    }
     let both = out.get_mut(to.checked_sub(back).filter(|_| back > 0)?..to + len)?;
     (0..len).for_each(|at| both[back + at] = both[at]);
     Some((next, to + len))
@@ -75,7 +84,11 @@ fn words(input: &[u8], len: usize) -> Option<Vec<u8>> {
             let (tag, literal) = (window[at], (window[at] >> 2) + 1);
             let after = |skip: usize| {
                 let byte = |literal: usize| window[at + 1 + literal + skip];
-                pick(tag & 8 == 0, pick(tag & 4 == 0, byte(1), byte(2)), pick(tag & 4 == 0, byte(3), byte(4)))
+                pick(
+                    tag & 8 == 0,
+                    pick(tag & 4 == 0, byte(1), byte(2)),
+                    pick(tag & 4 == 0, byte(3), byte(4)),
+                )
             };
             let (copy, low) = (after(0), after(1));
             let is_short = copy & 3 == 1;

@@ -30,19 +30,31 @@ impl ParquetFiles {
         let (shape, unknown) = (&self.files[at].shape, |of| new_null_array(of, parts.len()));
         let Some(place) = self.typed.place(at, column) else {
             let constant = self.typed.constant(at, column);
-            let value = constant.map_or(Ok(unknown(of)), |value| value.to_array_of_size(parts.len()))?;
+            let value =
+                constant.map_or(Ok(unknown(of)), |value| value.to_array_of_size(parts.len()))?;
             return Ok([value.clone(), value, unknown(&DataType::UInt64)]);
         };
-        let converter = StatisticsConverter::try_new(shape.arrow.field(place).name(), &shape.arrow, &shape.parquet)?
-            .with_missing_null_counts_as_zero(false)
-            .with_column_orders(shape.orders.as_deref());
+        let converter = StatisticsConverter::try_new(
+            shape.arrow.field(place).name(),
+            &shape.arrow,
+            &shape.parquet,
+        )?
+        .with_missing_null_counts_as_zero(false)
+        .with_column_orders(shape.orders.as_deref());
         let mut greatest = batch::cast(&converter.row_group_maxes(groups)?, of)?;
         if of.is_floating() {
             // NaN sorts after every number, and statistics leave it out.
             let counts = converter.row_group_nan_counts(groups)?;
-            greatest = arrow::compute::nullif(&greatest, &counts.iter().map(|count| count != Some(0)).collect())?;
+            greatest = arrow::compute::nullif(
+                &greatest,
+                &counts.iter().map(|count| count != Some(0)).collect(),
+            )?;
         }
-        let nulls = match parts.iter().zip(groups).all(|(part, group)| part.rows.len() as i64 == group.num_rows()) {
+        let nulls = match parts
+            .iter()
+            .zip(groups)
+            .all(|(part, group)| part.rows.len() as i64 == group.num_rows())
+        {
             true => Arc::new(converter.row_group_null_counts(groups)?),
             false => unknown(&DataType::UInt64),
         };
@@ -57,15 +69,23 @@ impl ParquetFiles {
         };
         let mut found = vec![[const { Vec::new() }; 3]; columns.len()];
         for own in parts.chunk_by(|a, b| a.file == b.file).filter(|_| !columns.is_empty()) {
-            let (file, stored) = (&self.files[own[0].file], self.typed.stored(own[0].file, columns));
+            let (file, stored) =
+                (&self.files[own[0].file], self.typed.stored(own[0].file, columns));
             let (pages, first) = (file.pages()?, &file.groups[own[0].group].place);
-            for parts in own.chunks((PARSED_BYTES_MAX / (first.end - first.start)).max(1) as usize) {
+            for parts in own.chunks((PARSED_BYTES_MAX / (first.end - first.start)).max(1) as usize)
+            {
                 let groups = Vec::from_iter(parts.iter().map(|part| part.group));
-                let metadata = file.describe(&pages, &groups, &stored).map_err(|fault| fault.in_file(file.input.path()))?;
+                let metadata = file
+                    .describe(&pages, &groups, &stored)
+                    .map_err(|fault| fault.in_file(file.input.path()))?;
                 for (found, &column) in found.iter_mut().zip(columns) {
                     let unknown = |_| types(column).map(|of| new_null_array(of, parts.len()));
-                    let ends = self.ends(parts, metadata.row_groups(), column).unwrap_or_else(unknown);
-                    found.iter_mut().zip(ends).for_each(|(all, own)| all.push(batch::compact(&own)));
+                    let ends =
+                        self.ends(parts, metadata.row_groups(), column).unwrap_or_else(unknown);
+                    found
+                        .iter_mut()
+                        .zip(ends)
+                        .for_each(|(all, own)| all.push(batch::compact(&own)));
                 }
             }
         }
@@ -80,8 +100,8 @@ impl ParquetFiles {
     pub(super) fn study(&self, guess: &mut Guess) -> Res {
         let Some(first) = self.parts.first() else { return Ok(()) };
         let of = |column: usize| self.typed.schema.field(column).data_type();
-        let (numbers, others): (Vec<_>, Vec<_>) =
-            (0..guess.columns.len().min(STUDIED_COLUMNS_MAX)).partition(|&at| of(at).is_primitive());
+        let (numbers, others): (Vec<_>, Vec<_>) = (0..guess.columns.len().min(STUDIED_COLUMNS_MAX))
+            .partition(|&at| of(at).is_primitive());
         let file = &self.files[first.file];
         let metadata = file.describe(&file.pages()?, &[first.group], &[])?;
         for column in others {
@@ -94,11 +114,16 @@ impl ParquetFiles {
         for (bounds, column) in self.bounds(&sample, &numbers)?.into_iter().zip(numbers) {
             let end = |values: &ArrayRef, descending| {
                 let end = sort_limit(values, Some(SortOptions::new(descending, false)), Some(1));
-                ColumnGuess::point(&ScalarValue::try_from_array(&end.ok().filter(|end| !end.is_empty())?, 0).ok()?)
+                ColumnGuess::point(
+                    &ScalarValue::try_from_array(&end.ok().filter(|end| !end.is_empty())?, 0)
+                        .ok()?,
+                )
             };
             let own = &mut guess.columns[column];
             own.range = end(&bounds.least, false).zip(end(&bounds.greatest, true));
-            if let Some((least, greatest)) = own.range.filter(|_| of(column).is_integer() || *of(column) == DataType::Date32) {
+            if let Some((least, greatest)) =
+                own.range.filter(|_| of(column).is_integer() || *of(column) == DataType::Date32)
+            {
                 own.distinct = guess.rows.min(greatest - least + 1.0);
             }
         }

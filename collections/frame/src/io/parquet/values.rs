@@ -24,7 +24,9 @@ pub enum Kind {
     /// Decimals of 4 or 8 bytes.
     Widened(usize),
     BigEndian(usize),
-    Bytes { is_text: bool },
+    Bytes {
+        is_text: bool,
+    },
 }
 
 impl Kind {
@@ -34,7 +36,9 @@ impl Kind {
         Some(match (column.physical_type(), to) {
             _ if column.max_rep_level() > 0 || column.max_def_level() > 1 => return None,
             (Type::INT32, Int32 | UInt32 | Date32) | (Type::FLOAT, Float32) => Self::Same(4),
-            (Type::INT64, Int64 | UInt64 | Timestamp(..)) | (Type::DOUBLE, Float64) => Self::Same(8),
+            (Type::INT64, Int64 | UInt64 | Timestamp(..)) | (Type::DOUBLE, Float64) => {
+                Self::Same(8)
+            }
             (Type::INT32, Decimal128(..)) => Self::Widened(4),
             (Type::INT64, Decimal128(..)) => Self::Widened(8),
             (Type::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) => match column.type_length() {
@@ -69,14 +73,20 @@ impl Values {
                 views.reserve(most.min(bytes.len() / 4));
                 while views.len() < most
                     && let Some((len, after)) = rest.split_first_chunk()
-                    && let Some((value, after)) = after.split_at_checked(u32::from_le_bytes(*len) as usize)
+                    && let Some((value, after)) =
+                        after.split_at_checked(u32::from_le_bytes(*len) as usize)
                 {
                     if needs_check && simdutf8::basic::from_utf8(value).is_err() {
                         refuse!("its text is not UTF-8");
                     }
                     let start = bytes.len() - after.len() - value.len();
-                    views.push(make_view(value, 0, u32::try_from(start).expect("a page is under 2 GiB")));
-                    (has_long, rest) = (has_long | (value.len() > INLINE_BYTES_MAX as usize), after);
+                    views.push(make_view(
+                        value,
+                        0,
+                        u32::try_from(start).expect("a page is under 2 GiB"),
+                    ));
+                    (has_long, rest) =
+                        (has_long | (value.len() > INLINE_BYTES_MAX as usize), after);
                 }
                 views.len()
             }
@@ -112,12 +122,15 @@ impl Cells {
         let mut out = Vec::with_capacity(rows.map_or(codes.len(), <[u32]>::len));
         for (at, (part, end)) in self.parts.iter().enumerate() {
             let values = values(part);
-            let value = |code: u32| values.get(code as usize).map_or_else(T::default, |&v| convert(v, at));
+            let value =
+                |code: u32| values.get(code as usize).map_or_else(T::default, |&v| convert(v, at));
             match &mut rows {
                 None => out.extend(codes[start..*end].iter().map(|&code| value(code))),
                 Some(rows) => {
                     let own = rows.split_off(..rows.partition_point(|&row| (row as usize) < *end));
-                    out.extend(own.unwrap_or_default().iter().map(|&row| value(codes[row as usize])));
+                    out.extend(
+                        own.unwrap_or_default().iter().map(|&row| value(codes[row as usize])),
+                    );
                 }
             }
             start = *end;
@@ -137,7 +150,8 @@ impl Cells {
     pub fn array(&self, kind: Kind, of: &DataType, rows: Option<&[u32]>) -> Res<ArrayRef> {
         let len = rows.map_or(self.codes.len(), <[u32]>::len);
         let is_valid = |at: usize| self.codes[rows.map_or(at, |rows| rows[at] as usize)] != NULL;
-        let nulls = self.has_nulls.then(|| NullBuffer::new(BooleanBuffer::collect_bool(len, is_valid)));
+        let nulls =
+            self.has_nulls.then(|| NullBuffer::new(BooleanBuffer::collect_bool(len, is_valid)));
         macro_rules! big_endian {
             ($width:ident: $($each:literal)+) => {
                 match $width {
@@ -173,7 +187,8 @@ impl Cells {
         // and checked that they are UTF-8 if they are text.
         #[allow(unsafe_code)]
         unsafe {
-            let array = BinaryViewArray::new_unchecked(views.into(), Vec::from_iter(buffers).into(), nulls);
+            let array =
+                BinaryViewArray::new_unchecked(views.into(), Vec::from_iter(buffers).into(), nulls);
             if is_text { Arc::new(array.to_string_view_unchecked()) } else { Arc::new(array) }
         }
     }

@@ -159,7 +159,7 @@ pub async fn write(
         Format::Ipc => {
             let file =
                 Ipc(arrow::ipc::writer::FileWriter::try_new_buffered(draft, &schema)?, schema);
-            (rel.end(crate::exec::store::Store), Box::new(file))
+            (rel.end(crate::exec::store::Store::Plain), Box::new(file))
         }
     };
     let open = Open(Arc::new(Mutex::new(Some(file))));
