@@ -62,7 +62,11 @@ fn row_groups_that_cannot_match_are_not_read() {
         .unwrap();
     let both = DataFrame::read_parquet(path("*.parquet")).unwrap();
     assert_eq!(shown(both.filter(col("x").is_nan()).unwrap().select(["n"])), "1000");
-    std::fs::remove_file(path("1.parquet")).unwrap();
+    let mut damaged = std::fs::read(path("1.parquet")).unwrap();
+    damaged[4..100].fill(0xff);
+    std::fs::write(path("1.parquet"), damaged).unwrap();
+    let both = DataFrame::read_parquet(path("*.parquet")).unwrap();
+    assert_mentions(&refusal(both.select(["n"])), &["1.parquet"]);
     assert_eq!(shown(both.filter(col("n").ge(1998)).unwrap().select(["n"])), "1998 1999");
     assert_eq!(
         shown(both.join(&table("n\n1500\n"), ["n"], JoinType::Semi).unwrap().select(["n"])),

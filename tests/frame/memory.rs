@@ -48,3 +48,76 @@ fn a_join_with_a_hot_key() {
         "3000000,8444445",
     );
 }
+
+#[test]
+fn frames_as_long_as_the_table() {
+    let rest = "over (order by k rows between current row and unbounded following)";
+    check(
+        &format!(
+            "select bool_and(left_over = {ROWS} - k), min(first), min(last) from (select k, count(*) {rest} left_over, \
+             first_value(s) over (order by k) first, last_value(k) {rest} last, s from self)"
+        ),
+        "true,a text of some length 0,2999999",
+    );
+}
+
+#[test]
+fn a_sort_is_stable_whatever_its_keys() {
+    let (runtime, count) = (limited("4MiB").build().unwrap(), 150_000);
+    let long = format!("'{}' || (n * 7 % 1000 + 1000)", "x".repeat(90));
+    type Value = fn(i64) -> i64;
+    let keys: [(&str, Value); 5] = [
+        ("n", |n| n),
+        ("-n", |n| -n),
+        ("n < 0", |_| 0),
+        ("n % 3", |n| n % 3),
+        (&long, |n| n * 7 % 1000),
+    ];
+    for (key, value) in keys {
+        let sorted = numbers(count).sql(&format!("select n from self order by {key}")).unwrap();
+        let mut expected = Vec::from_iter(0..count as i64);
+        expected.sort_by_key(|&n| value(n));
+        let expected = Vec::from_iter(expected.iter().map(i64::to_string)).join(" ");
+        assert!(text(&runtime.compute(sorted).unwrap()) == expected, "{key}");
+    }
+    assert!(runtime.stats().spill.written_bytes > 10 << 20);
+}
+
+#[test]
+fn a_wide_table_goes_to_parquet_and_back() {
+    const COLUMNS: i64 = 600;
+    within_limit(limited("128MiB"), |_| {
+        let (dir, odd) = (tempfile::tempdir().unwrap(), |at: i64| 2 * at + 1_000_001);
+        let columns = (0..COLUMNS).map(|at| (col("n") * odd(at)).alias(format!("c{at}")));
+        numbers(40_000)
+            .select(columns)
+            .unwrap()
+            .to_parquet(dir.path().join("a"))
+            .compute()
+            .unwrap();
+        let read = |name: &str| DataFrame::read_parquet(dir.path().join(name)).unwrap();
+        read("a").to_parquet(dir.path().join("b")).compute().unwrap();
+        let sums = read("b").select([sum("c0"), sum("c599")]).unwrap().compute().unwrap();
+        assert_eq!(text(&sums), format!("{},{}", odd(0) * 799_980_000, odd(599) * 799_980_000));
+    });
+}
+
+#[test]
+fn long_strings_go_to_parquet_and_back_and_are_sorted() {
+    within_limit(limited("128MiB"), |_| {
+        let (dir, long) =
+            (tempfile::tempdir().unwrap(), "repeat('é', 25000) || (n * 7 % 4000 + 1000)");
+        let rows = numbers(4000)
+            .repartition(800)
+            .unwrap()
+            .sql(&format!("select n, {long} s from self"))
+            .unwrap();
+        rows.to_parquet(dir.path().join("a")).compute().unwrap();
+        let ranked =
+            "select right(s, 4)::int - 999 = row_number() over (order by s) is_placed from self";
+        let read = DataFrame::read_parquet(dir.path().join("a")).unwrap();
+        let all =
+            read.sql(&format!("select count(*), bool_and(is_placed) from ({ranked})")).unwrap();
+        assert_eq!(text(&all.compute().unwrap()), "4000,true");
+    });
+}

@@ -1,6 +1,7 @@
 //! Tests against DataFusion's own engine and the TPC-H answers, which only this crate depends on.
 
 mod oracle;
+mod parquet;
 mod tpch;
 
 use tidemill_runtime::{LimitScope, Runtime};

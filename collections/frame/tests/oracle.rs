@@ -191,10 +191,23 @@ fn query(rng: &mut Rng, is_large: bool) -> (String, bool) {
                 "order by x, id rows between 2 preceding and 4 following",
                 "order by id rows between unbounded preceding and 2 following",
                 "order by id range between 5 preceding and current row",
+                "order by x, id rows between 1 preceding and unbounded following",
+                "order by x range between current row and unbounded following",
+                "order by id rows between unbounded preceding and unbounded following",
             ]);
+            // DataFusion takes quadratic time for an extreme of the rest of a partition.
+            let last = if frame.ends_with("unbounded following") { "sum(x)" } else { "max(s)" };
+            let picks = [
+                "first_value(s)",
+                "last_value(x)",
+                "nth_value(s, 3)",
+                "last_value(s) ignore nulls",
+                "first_value(x) ignore nulls",
+            ];
+            let picked = if frame.contains("id") { pick(&picks) } else { "count(s)" };
             format!(
-                "select id, {} over ({within} {frame}) from {a}",
-                pick(&["count(x)", "sum(x)", "sum(j)", "avg(x)", "min(x)", "max(j)", "max(s)"])
+                "select id, {} over ({within} {frame}), {picked} over ({within} {frame}) p from {a}",
+                pick(&["count(x)", "sum(x)", "sum(j)", "avg(x)", "min(x)", "max(j)", last])
             )
         }
         "rank" => {
@@ -261,7 +274,7 @@ fn compare(seeds: std::ops::Range<u64>, rows: &[usize], limit: &str) -> u64 {
 }
 
 /// Set `TIDEMILL_FUZZ` to run more seeds than these.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("TIDEMILL_FUZZ").map_or(usual, |count| count.parse().unwrap())
 }
 

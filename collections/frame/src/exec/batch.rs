@@ -138,22 +138,29 @@ pub fn lone(array: ArrayRef) -> Res<RecordBatch> {
     make(&unnamed([array.data_type().clone()]), vec![array.clone()], array.len())
 }
 
-/// The values or the views of an array that has `width` bytes of them for each row.
-pub fn fixed_bytes(array: &dyn Array, width: usize) -> arrow::buffer::Buffer {
-    let data = array.to_data();
-    data.buffers()[0].slice_with_length(data.offset() * width, data.len() * width)
+/// The values of an array of numbers or times, or the views of one of strings.
+pub fn fixed_bytes(array: &dyn Array) -> &arrow::buffer::Buffer {
+    arrow::array::downcast_primitive_array!(
+        array => array.values().inner(),
+        DataType::Utf8View => array.as_string_view().views().inner(),
+        _ => array.as_binary_view().views().inner(),
+    )
 }
 
 /// The width and the bytes of a column of plain numbers or times without nulls.
-pub fn plain(array: &dyn Array) -> Option<(usize, arrow::buffer::Buffer)> {
+pub fn plain(array: &dyn Array) -> Option<(usize, &[u8])> {
     let width = array.data_type().primitive_width().filter(|_| array.null_count() == 0)?;
-    Some((width, fixed_bytes(array, width)))
+    Some((width, fixed_bytes(array)))
 }
 
-pub fn append_nulls(all: &mut arrow::array::NullBufferBuilder, array: &dyn Array) {
+pub fn append_nulls(
+    all: &mut arrow::array::NullBufferBuilder,
+    array: &dyn Array,
+    rows: std::ops::Range<usize>,
+) {
     match array.nulls().filter(|own| own.null_count() > 0) {
-        Some(own) => all.append_buffer(own),
-        None => all.append_n_non_nulls(array.len()),
+        Some(own) => all.append_buffer(&own.slice(rows.start, rows.len())),
+        None => all.append_n_non_nulls(rows.len()),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Batches that are held by column, to be put together or reordered one column at a time.
 
+use std::ops::Range;
+
 use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, RecordBatch, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef};
@@ -92,18 +94,35 @@ impl Pile {
     /// Adds a batch that has so many `bytes`.
     pub fn push(&mut self, batch: &RecordBatch, bytes: usize) {
         for (column, array) in self.columns.iter_mut().zip(batch.columns()) {
-            match column {
-                Column::Arrays(arrays) => {
-                    arrays.push(batch::compact(array));
-                    self.bytes += ARRAY_BYTES;
-                }
-                Column::Fixed { width, bytes, nulls } => {
-                    bytes.extend_from_slice(&batch::fixed_bytes(array, *width));
-                    batch::append_nulls(nulls, array);
-                }
+            if let Column::Arrays(arrays) = column {
+                arrays.push(batch::compact(array));
+                self.bytes += ARRAY_BYTES;
             }
         }
-        (self.rows, self.bytes) = (self.rows + batch.num_rows(), self.bytes + bytes);
+        self.push_fixed(batch, 0..batch.num_rows());
+        self.bytes += bytes;
+    }
+
+    /// Adds some rows of a batch whose memory someone else accounts for.
+    pub fn push_rows(&mut self, batch: &RecordBatch, rows: Range<usize>) {
+        for (column, array) in self.columns.iter_mut().zip(batch.columns()) {
+            if let Column::Arrays(arrays) = column {
+                arrays.push(array.slice(rows.start, rows.len()));
+            }
+        }
+        self.push_fixed(batch, rows);
+    }
+
+    fn push_fixed(&mut self, batch: &RecordBatch, rows: Range<usize>) {
+        for (column, array) in self.columns.iter_mut().zip(batch.columns()) {
+            if let Column::Fixed { width, bytes, nulls } = column {
+                bytes.extend_from_slice(
+                    &batch::fixed_bytes(array)[*width * rows.start..*width * rows.end],
+                );
+                batch::append_nulls(nulls, array, rows.clone());
+            }
+        }
+        self.rows += rows.len();
     }
 
     /// About what each row takes.
@@ -160,6 +179,22 @@ impl Pile {
             Ok(())
         })?;
         batch::make(&self.schema, columns, len)
+    }
+
+    /// Empties one that is not [refilled](Self::refilled) into the arrays of each column, as they came.
+    pub fn take_arrays(&mut self) -> Vec<Vec<ArrayRef>> {
+        let arrays = |column| {
+            if let Column::Arrays(arrays) = column {
+                arrays
+            } else {
+                unreachable!("it is not refilled")
+            }
+        };
+        std::mem::replace(self, Self::new(self.schema.clone()))
+            .columns
+            .into_iter()
+            .map(arrays)
+            .collect()
     }
 
     /// Empties it into a packed batch for each of some lists of rows.

@@ -110,7 +110,8 @@ impl Gridded {
             (len > 0).then_some((place, len))
         });
         if let Some((8, bytes)) = batch::plain(values) {
-            let (words, mut all) = (bytes.typed_data::<u64>(), Vec::with_capacity(rows.len()));
+            let (words, mut all) =
+                (bytemuck::cast_slice::<_, u64>(bytes), Vec::with_capacity(rows.len()));
             runs.for_each(|(place, len)| all.resize(all.len() + len, words[place]));
             return array_of(values.data_type(), all.into(), rows.len());
         }

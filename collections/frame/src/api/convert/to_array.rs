@@ -21,8 +21,9 @@ struct Interleave(Local<Layout>, DType);
 
 impl Interleave {
     fn bytes_of(&self, column: &ArrayRef, name: &str) -> Res<arrow::buffer::Buffer> {
-        match batch::plain(&batch::cast(column, &super::storage_type(self.1)?)?) {
-            Some((_, bytes)) => Ok(bytes),
+        let stored = batch::cast(column, &super::storage_type(self.1)?)?;
+        match batch::plain(&stored) {
+            Some(_) => Ok(batch::fixed_bytes(&stored).clone()),
             None => refuse!(
                 "`{name}` has {} nulls here, which an array of {} cannot hold; fill them, or ask for floats",
                 column.null_count(),

@@ -112,8 +112,8 @@ impl Build {
         for array in arrays {
             let array = array?;
             values[width * nulls.len()..][..width * array.len()]
-                .copy_from_slice(&batch::fixed_bytes(&array, width));
-            batch::append_nulls(&mut nulls, &array);
+                .copy_from_slice(batch::fixed_bytes(&array));
+            batch::append_nulls(&mut nulls, &array, 0..array.len());
         }
         cx.send(nulls.as_slice().unwrap_or_default())?;
         cx.task.emit(cx.data_port(), Content::Bytes(values));

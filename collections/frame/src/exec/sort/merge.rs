@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
 
 use super::order::{Order, positions};
+use crate::exec::pile::Pile;
 use crate::exec::store::{Decoder, share};
 use crate::exec::{Cx, Out, Reader, Sizes, Source, batch};
 use crate::fault::Res;
@@ -16,7 +17,7 @@ use crate::fault::Res;
 /// The planner knows no more than this of a slice's first key.
 pub const MARK_BYTES_MAX: usize = 64;
 /// For each row that is being merged, beside its values and its key.
-const ROW_BYTES: usize = 56;
+const ROW_BYTES: usize = 36;
 
 #[derive(Serialize, Deserialize)]
 pub struct Slice {
@@ -127,6 +128,7 @@ struct Merging<'a> {
     /// For each run, its next slice and the last key before that, if that has been read.
     next: Vec<(usize, Vec<u8>)>,
     open: Vec<Open>,
+    pile: Pile,
     lease: Lease,
 }
 
@@ -144,10 +146,7 @@ impl Merging<'_> {
         let (own, at, task) = (&self.merge.runs[run], self.next[run].0, self.cx.task);
         let slice = &own.slices[at];
         let held: usize = self.open.iter().map(|open| open.bytes).sum();
-        self.cx.cover(
-            &mut self.lease,
-            held + 2 * slice.unpacked_bytes as usize + 2 * self.cx.sizes.batch(),
-        )?;
+        self.cx.cover(&mut self.lease, held + 2 * slice.unpacked_bytes as usize)?;
         let chunk = &self.cx.chunks(own.input)[slice.chunk as usize];
         let pinned = task.pin_range(chunk, slice.bytes.start as usize..slice.bytes.end as usize)?;
         let batch = self.decoder.all(share(pinned))?.remove(0);
@@ -163,27 +162,16 @@ impl Merging<'_> {
 
     /// Sends the rows of each open slice up to its end among `ends`.
     fn send(&mut self, ends: &[usize], out: Out<'_>) -> Res {
-        let taking =
-            Vec::from_iter(self.open.iter().zip(ends).filter(|(open, end)| open.sent < **end));
-        let mut places =
-            Vec::with_capacity(taking.iter().map(|(open, end)| *end - open.sent).sum());
-        for (at, (open, end)) in taking.iter().enumerate() {
-            places.extend((open.sent..**end).map(|row| (at, row)));
+        let (mut keys, mut bytes) = (Vec::new(), 0);
+        for (open, &end) in self.open.iter().zip(ends).filter(|(open, end)| open.sent < **end) {
+            self.pile.push_rows(&open.batch, open.sent..end);
+            keys.extend((open.sent..end).map(|row| open.keys.row(row).data()));
+            bytes += open.bytes * (end - open.sent) / open.batch.num_rows();
         }
-        let keys =
-            Vec::from_iter(places.iter().map(|&(at, row)| taking[at].0.keys.row(row).data()));
+        let _copies = self.cx.lease("merged rows", bytes / 2 * 3)?;
         let order = positions(keys.len(), |row| keys[row], usize::MAX);
-        let width = taking.iter().map(|(open, _)| open.bytes / open.batch.num_rows()).max();
-        let schema = &self.merge.schema;
-        let column =
-            |at: usize| Vec::from_iter(taking.iter().map(|(open, _)| &**open.batch.column(at)));
-        let columns = Vec::from_iter((0..schema.fields().len()).map(column));
-        for rows in order.chunks(self.cx.sizes.rows(width.unwrap_or(0) / 2)) {
-            let picked = Vec::from_iter(rows.iter().map(|&row| places[row as usize]));
-            let picked =
-                columns.iter().map(|arrays| Ok(arrow::compute::interleave(arrays, &picked)?));
-            out(batch::make(schema, picked.collect::<Res<_>>()?, rows.len())?)?;
-        }
+        let rows = self.cx.sizes.rows(bytes / 2 / keys.len().max(1));
+        batch::slices(self.pile.take(Some(&order.into()))?, rows).try_for_each(out)?;
         self.open.iter_mut().zip(ends).for_each(|(open, &end)| open.sent = end);
         self.open.retain(|open| open.sent < open.batch.num_rows());
         Ok(())
@@ -228,7 +216,7 @@ impl Source for Merge {
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
-        2 * self.largest_slices + sizes.sort() / 8
+        2 * self.largest_slices + sizes.sort() / 4
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
@@ -252,6 +240,7 @@ impl Source for Merge {
             start,
             next: (0..self.runs.len()).map(first).collect(),
             open: Vec::new(),
+            pile: Pile::refilled(self.schema.clone(), 1),
             lease: cx.lease("rows to merge", 0)?,
         };
         Ok(Box::new(move |range, out| merging.advance(self.border(range + 1), out)))

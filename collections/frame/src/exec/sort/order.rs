@@ -14,7 +14,7 @@ use crate::exec::store::Encoded;
 use crate::fault::Res;
 
 /// What sorting takes for each row, beside its key.
-const ROW_BYTES: usize = 28;
+const ROW_BYTES: usize = 36;
 /// How far into a key the bytes that tell rows apart are looked for.
 const SEARCHED_BYTES: usize = 48;
 const PREFIX_BYTES: usize = 12;
@@ -50,11 +50,12 @@ pub struct Sorter<'a> {
     order: &'a Order,
     pile: Pile,
     keys: Rows,
+    key_bytes: usize,
 }
 
 impl<'a> Sorter<'a> {
     pub fn new(order: &'a Order, pile: Pile) -> Self {
-        Self { order, pile, keys: order.converter.empty_rows(0, 0) }
+        Self { order, pile, keys: order.converter.empty_rows(0, 0), key_bytes: 0 }
     }
 
     pub fn rows(&self) -> usize {
@@ -63,25 +64,31 @@ impl<'a> Sorter<'a> {
 
     /// What it holds, and will take to sort.
     pub fn bytes(&self) -> usize {
-        self.pile.bytes() + self.keys.size() + ROW_BYTES * self.pile.rows()
+        self.pile.bytes() + self.key_bytes + ROW_BYTES * self.pile.rows()
     }
 
     pub fn push(&mut self, batch: &RecordBatch) -> Res {
         self.order.converter.append(&mut self.keys, &self.order.columns(batch)?)?;
+        self.key_bytes +=
+            (self.rows()..self.keys.num_rows()).map(|row| self.keys.row_len(row)).sum::<usize>();
         self.pile.push(batch, batch::bytes(batch));
         Ok(())
     }
 
-    /// Takes out the keys, and puts the first `most` rows in order.
-    fn sort(&mut self, most: usize) -> (Rows, UInt32Array) {
-        let keys = std::mem::replace(&mut self.keys, self.order.converter.empty_rows(0, 0));
-        let order = positions(keys.num_rows(), |row| keys.row(row).data(), most);
-        (keys, order.into())
+    /// The first `most` rows in order.
+    fn sort(&self, most: usize) -> UInt32Array {
+        positions(self.rows(), |row| self.keys.row(row).data(), most).into()
+    }
+
+    fn clear_keys(&mut self) {
+        self.keys.clear();
+        self.key_bytes = 0;
     }
 
     /// Empties it into a batch of the first `most` rows.
     pub fn take(&mut self, most: usize) -> Res<RecordBatch> {
-        let order = self.sort(most).1;
+        let order = self.sort(most);
+        self.clear_keys();
         let is_unchanged = order.len() == self.pile.rows() && order.values().is_sorted();
         self.pile.take((!is_unchanged).then_some(&order))
     }
@@ -93,7 +100,7 @@ impl<'a> Sorter<'a> {
         slice_bytes: usize,
         mark: impl Fn(&[u8]) -> M,
     ) -> Res<Vec<(M, Encoded)>> {
-        let ((keys, order), sizes) = (self.sort(most), self.pile.row_bytes());
+        let (keys, order, sizes) = (&self.keys, self.sort(most), self.pile.row_bytes());
         let (mut hands, mut start, mut sum) = (Vec::new(), 0, 0);
         for (end, &row) in (1..).zip(order.values()) {
             sum += sizes[row as usize] as usize + keys.row_len(row as usize);
@@ -104,7 +111,7 @@ impl<'a> Sorter<'a> {
         }
         let marks =
             Vec::from_iter(hands.iter().map(|rows| mark(keys.row(rows.value(0) as usize).data())));
-        drop((keys, sizes));
+        self.clear_keys();
         Ok(marks.into_iter().zip(self.pile.deal(&hands)?).collect())
     }
 }

@@ -151,10 +151,10 @@ impl Packer {
                 match strings.filter(|own| own.total_buffer_bytes_used() > 0) {
                     Some(strings) => self.push_strings(&strings),
                     None => {
-                        let values = batch::fixed_bytes(array, width);
+                        let values = batch::fixed_bytes(array);
                         simd::run(
                             #[inline(always)]
-                            || self.push_fixed(&values, width, array),
+                            || self.push_fixed(values, width, array),
                         )
                     }
                 };

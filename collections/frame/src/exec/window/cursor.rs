@@ -1,10 +1,10 @@
 //! Streams over sorted rows. A function that looks ahead opens a stream of its own instead of holding
 //! the rows between.
 
-use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::SortOptions;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type};
 
 use crate::exec::batch;
 use crate::exec::eval::Eval;
@@ -53,14 +53,46 @@ impl<'a> Queue<'a> {
         Self::new(of, runs.flat_map(expand))
     }
 
+    /// The next values, as many as came together.
+    pub fn next(&mut self) -> Res<Option<ArrayRef>> {
+        let next = self.front.take().map(Ok).or_else(|| self.arrays.next()).transpose()?;
+        next.map(|next| batch::cast(&next, &self.of)).transpose()
+    }
+
+    /// Its values at `places`, which never fall. A place that is null gives a null.
+    pub fn at(mut self, mut places: Queue<'a>) -> Self {
+        let (of, mut start) = (self.of.clone(), 0);
+        let mut held = arrow::array::new_empty_array(&of);
+        let mut next = move || {
+            let Some(all) = places.next()? else { return Ok(None) };
+            let own = all.as_primitive::<Int64Type>();
+            let Some(first) = own.iter().flatten().next() else {
+                return Ok(Some(new_null_array(&self.of, own.len())));
+            };
+            while first >= start + held.len() as i64 {
+                start += held.len() as i64;
+                held = self.next()?.expect("each place has a value");
+            }
+            let inside = own
+                .iter()
+                .take_while(|place| place.is_none_or(|place| place < start + held.len() as i64));
+            let inside = UInt32Array::from_iter(
+                inside.map(|place| place.map(|place| (place - start) as u32)),
+            );
+            places.front = (inside.len() < own.len())
+                .then(|| all.slice(inside.len(), own.len() - inside.len()));
+            batch::take(&held, &inside).map(|values| Some(batch::compact(&values)))
+        };
+        Self::new(of, std::iter::from_fn(move || next().transpose()))
+    }
+
     pub fn take(&mut self, mut rows: usize) -> Res<ArrayRef> {
         let mut parts = Vec::new();
         while rows > 0 {
-            let next = self.front.take().map(Ok).or_else(|| self.arrays.next());
-            let next = next.unwrap_or_else(|| Ok(new_null_array(&self.of, rows)))?;
+            let next = self.next()?.unwrap_or_else(|| new_null_array(&self.of, rows));
             let len = rows.min(next.len());
             self.front = (len < next.len()).then(|| next.slice(len, next.len() - len));
-            parts.push(batch::cast(&next.slice(0, len), &self.of)?);
+            parts.push(next.slice(0, len));
             rows -= len;
         }
         batch::concat(&parts, &self.of)

@@ -15,6 +15,7 @@ use datafusion_physical_plan::InputOrderMode;
 use datafusion_physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
 
 use super::cursor::{Changes, Open, Queue};
+use super::frame::Input;
 use super::sliding::Sliding;
 use crate::exec::aggregate::{self, Groups};
 use crate::exec::eval::{Eval, physical};
@@ -54,7 +55,7 @@ pub struct Function {
     pub of: DataType,
 }
 
-fn integer(expr: &Expr) -> Option<i64> {
+pub fn integer(expr: &Expr) -> Option<i64> {
     match expr.as_literal()?.cast_to(&DataType::Int64) {
         Ok(ScalarValue::Int64(value)) => value,
         _ => None,
@@ -115,7 +116,7 @@ impl Kind {
                     default: default.cast_to(of)?,
                 }
             }
-            _ => return Ok(None),
+            _ => return Ok(Sliding::new(call, schema, of)?.map(Self::Sliding)),
         }))
     }
 
@@ -171,12 +172,11 @@ impl Function {
     }
 
     pub fn values<'a>(&'a self, cx: Cx<'a>, open: Open<'a>) -> Res<Queue<'a>> {
-        let (of, changes) =
-            (self.of.clone(), || [&self.partition, &self.order].map(|keys| Changes::new(keys)));
+        let (of, keys) = (self.of.clone(), [&self.partition[..], &self.order]);
         Ok(match &self.kind {
             Kind::Rank(rank) => self.ranks(*rank, open)?,
             Kind::Whole(function) => self.whole(function, of, cx, open)?,
-            Kind::Sliding(sliding) => sliding.values(cx, open()?, changes())?,
+            Kind::Sliding(sliding) => sliding.values(Input { cx, open, keys })?,
             Kind::Shift { value, rows, default } => self.shift(value, *rows, default, open)?,
             Kind::Hosted(expr, schema, order) => hosted(expr, schema, order, of, cx, open)?,
             Kind::Place(place, count, up_to_peers) => {
@@ -184,7 +184,7 @@ impl Function {
                 let mut places = match place {
                     Place::Percent => self.ranks(Rank::Least, open)?,
                     Place::Tile(_) => self.ranks(Rank::Row, open)?,
-                    Place::Cumulative => up_to_peers.values(cx, open()?, changes())?,
+                    Place::Cumulative => up_to_peers.values(Input { cx, open, keys })?,
                 };
                 let next = move || -> Res<ArrayRef> {
                     let (sizes, places) = (
@@ -253,24 +253,23 @@ impl Function {
             .shifted(rows)?;
         let (mut own, mut moved) =
             (self.ranks(Rank::Row, open)?, self.ranks(Rank::Row, open)?.shifted(rows)?);
-        let next = move || {
-            let (own, moved) = (own.take(BATCH_ROWS)?, moved.take(BATCH_ROWS)?);
+        let mut next = move || {
+            let Some(own) = own.next()? else { return Ok(None) };
+            let (len, moved) = (own.len(), moved.take(own.len())?);
             let (own, moved) =
                 (own.as_primitive::<UInt64Type>(), moved.as_primitive::<UInt64Type>());
             let is_inside = |at| {
                 moved.is_valid(at) && own.value(at).wrapping_sub(moved.value(at)) as i64 == rows
             };
-            let inside = BooleanArray::new(
-                arrow::buffer::BooleanBuffer::collect_bool(BATCH_ROWS, is_inside),
-                None,
-            );
-            Ok(arrow::compute::kernels::zip::zip(
+            let inside =
+                BooleanArray::new(arrow::buffer::BooleanBuffer::collect_bool(len, is_inside), None);
+            Ok(Some(arrow::compute::kernels::zip::zip(
                 &inside,
-                &values.take(BATCH_ROWS)?,
+                &values.take(len)?,
                 &default.to_scalar()?,
-            )?)
+            )?))
         };
-        Ok(Queue::new(self.of.clone(), std::iter::repeat_with(next)))
+        Ok(Queue::new(self.of.clone(), std::iter::from_fn(move || next().transpose())))
     }
 
     fn whole<'a>(

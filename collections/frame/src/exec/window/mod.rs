@@ -3,6 +3,7 @@
 //! task of its own, and its column is put beside them again.
 
 mod cursor;
+mod frame;
 mod function;
 mod sliding;
 

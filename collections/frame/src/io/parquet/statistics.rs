@@ -71,17 +71,18 @@ impl ParquetFiles {
         for own in parts.chunk_by(|a, b| a.file == b.file).filter(|_| !columns.is_empty()) {
             let (file, stored) =
                 (&self.files[own[0].file], self.typed.stored(own[0].file, columns));
-            let (pages, first) = (file.pages()?, &file.groups[own[0].group].place);
+            let pages = (!stored.is_empty()).then(|| file.pages()).transpose()?;
+            let first = &file.groups[own[0].group].place;
             for parts in own.chunks((PARSED_BYTES_MAX / (first.end - first.start)).max(1) as usize)
             {
                 let groups = Vec::from_iter(parts.iter().map(|part| part.group));
-                let metadata = file
-                    .describe(&pages, &groups, &stored)
-                    .map_err(|fault| fault.in_file(file.input.path()))?;
+                let metadata = pages.as_ref().map(|pages| file.describe(pages, &groups, &stored));
+                let metadata =
+                    metadata.transpose().map_err(|fault| fault.in_file(file.input.path()))?;
+                let groups = metadata.as_ref().map_or(&[][..], |metadata| metadata.row_groups());
                 for (found, &column) in found.iter_mut().zip(columns) {
                     let unknown = |_| types(column).map(|of| new_null_array(of, parts.len()));
-                    let ends =
-                        self.ends(parts, metadata.row_groups(), column).unwrap_or_else(unknown);
+                    let ends = self.ends(parts, groups, column).unwrap_or_else(unknown);
                     found
                         .iter_mut()
                         .zip(ends)

@@ -1,18 +1,17 @@
 //! Writes Parquet in a folder for each value of some columns. Rows come sorted by those, so a task has
 //! one file open at a time.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
 use parking_lot::RwLock;
-use parquet::arrow::ArrowWriter;
 use tidemill_runtime::OutputDir;
-use tidemill_runtime::spill::Lease;
 
 use super::Compression;
-use super::parquet::Encode;
+use super::assembly::Assembly;
+use super::parquet::{Encode, Group};
 use crate::exec::{Cx, Engine, Operator, Out, Rel, Sizes, Step};
 use crate::fault::Res;
 use crate::io::folder_name;
@@ -38,6 +37,7 @@ impl std::io::Write for Appending {
 
 struct Folders {
     dir: Shared,
+    beside: PathBuf,
     keys: Vec<(usize, String)>,
     others: Vec<usize>,
     encode: Encode,
@@ -46,14 +46,14 @@ struct Folders {
 struct Writing<'a> {
     step: &'a Folders,
     cx: Cx<'a>,
-    open: Option<(String, ArrowWriter<Appending>)>,
-    lease: Lease,
+    open: Option<(String, Assembly<Appending>)>,
+    group: Group<'a>,
 }
 
 impl Folders {
-    fn create(&self, name: &str, sizes: Sizes) -> Res<ArrowWriter<Appending>> {
+    fn create(&self, name: &str) -> Res<Assembly<Appending>> {
         let file = self.dir.read().as_ref().ok_or(crate::fault::Fault::Enough)?.file(name)?;
-        self.encode.writer(Appending(Box::new(file)), Some(sizes))
+        self.encode.file(Appending(Box::new(file)), &self.beside)
     }
 }
 
@@ -67,7 +67,7 @@ impl Step for Folders {
     }
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        Ok(Box::new(Writing { step: self, cx, open: None, lease: cx.lease("row group", 0)? }))
+        Ok(Box::new(Writing { step: self, cx, open: None, group: self.encode.group(cx)? }))
     }
 }
 
@@ -86,25 +86,19 @@ impl Operator for Writing<'_> {
             if self.open.as_ref().is_none_or(|open| open.0 != folder) {
                 self.finish(out)?;
                 let name = format!("{folder}part-{:06}.parquet", self.cx.first_partition);
-                self.open = Some((folder, self.step.create(&name, self.cx.sizes)?));
+                self.open = Some((folder, self.step.create(&name)?));
             }
-            let (writer, own) =
+            let (file, own) =
                 (&mut self.open.as_mut().expect("it is open").1, batch.project(&self.step.others)?);
-            self.step.encode.write(
-                writer,
-                &own.slice(rows.start, rows.len()),
-                self.cx,
-                &mut self.lease,
-            )?;
-            if writer.in_progress_size() > Encode::group_bytes(self.cx.sizes) {
-                writer.flush()?;
-            }
+            self.group.push(own.slice(rows.start, rows.len()), &mut |piece| file.add(&piece))?;
         }
         Ok(())
     }
 
     fn finish(&mut self, _: Out<'_>) -> Res {
-        self.open.take().map_or(Ok(()), |(_, writer)| Ok(writer.close().map(drop)?))
+        let Some((_, mut file)) = self.open.take() else { return Ok(()) };
+        self.group.flush(&mut |piece| file.add(&piece))?;
+        file.close().map(drop)
     }
 }
 
@@ -120,19 +114,17 @@ pub async fn write_folders(
     let dir = OutputDir::create(path, overwrite, FOLDER_MARKS)?;
     dir.file(FOLDER_MARKS[0])?(b"")?;
     let others = Vec::from_iter((0..rel.schema.fields().len()).filter(|at| !keys.contains(at)));
-    let (dir, encode) =
-        (Arc::new(RwLock::new(Some(dir))), Encode::new(&rel.schema.project(&others)?, compression));
-    if rel.pipes.iter().all(|pipe| pipe.partitions.is_empty()) {
-        // Without rows there are no folders, so one file has to keep the columns.
-        let all = Folders {
-            dir: dir.clone(),
-            keys: Vec::new(),
-            others: Vec::new(),
-            encode: Encode::new(&rel.schema, compression),
-        };
-        all.create("part-000000.parquet", engine.sizes)?.close()?;
-    }
+    let (dir, is_empty) =
+        (Arc::new(RwLock::new(Some(dir))), rel.pipes.iter().all(|pipe| pipe.partitions.is_empty()));
+    // Without rows there are no folders, so one file has to keep the columns.
+    let stored = if is_empty { (*rel.schema).clone() } else { rel.schema.project(&others)? };
+    let encode = Encode::new(&stored, compression, engine.sizes)?;
     let keys = keys.iter().map(|&at| (at, rel.schema.field(at).name().clone())).collect();
-    engine.drain(rel.end(Folders { dir: dir.clone(), keys, others, encode }), None).await?;
+    let step =
+        Folders { dir: dir.clone(), beside: super::beside(path).into(), keys, others, encode };
+    if is_empty {
+        step.create("part-000000.parquet")?.close()?;
+    }
+    engine.drain(rel.end(step), None).await?;
     Ok(dir.write().take().expect("it is taken once"))
 }

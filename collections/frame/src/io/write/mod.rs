@@ -1,5 +1,6 @@
 //! Writes a frame to a file. Tasks encode their rows side by side, and what they make is appended in turn.
 
+mod assembly;
 mod folders;
 mod parquet;
 mod text;
@@ -78,6 +79,21 @@ impl Appender for Draft {
     }
 }
 
+impl Appender for assembly::Assembly<Draft> {
+    fn append(&mut self, encoded: Bytes) -> Res {
+        self.add(&encoded)
+    }
+
+    fn close(self: Box<Self>) -> Res<Draft> {
+        (*self).close()
+    }
+}
+
+/// The folder that `path` is in.
+fn beside(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}
+
 struct Ipc(arrow::ipc::writer::FileWriter<std::io::BufWriter<Draft>>, SchemaRef);
 
 impl Appender for Ipc {
@@ -152,8 +168,8 @@ pub async fn write(
             (rel.end(encode), Box::new(draft))
         }
         Format::Parquet(compression) => {
-            let encode = parquet::Encode::new(&schema, compression);
-            let file = encode.file(draft)?;
+            let encode = parquet::Encode::new(&schema, compression, engine.sizes)?;
+            let file = encode.file(draft, beside(&path))?;
             (rel.end(encode), Box::new(file))
         }
         Format::Ipc => {

@@ -1,24 +1,29 @@
-//! Encodes rows as Parquet. A task makes a small file of each row group, whose columns are then
-//! appended to the real one as they are.
+//! Encodes rows as Parquet row groups, for an [`Assembly`] to make a file of.
 
-use std::io::BufWriter;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef, TimeUnit};
-use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::ZstdLevel;
-use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::ParquetMetaDataReader;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::writer::SerializedFileWriter;
-use tidemill_runtime::spill::Lease;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
+use parquet::file::writer::{SerializedRowGroupWriter, TrackedWrite};
+use parquet::schema::types::SchemaDescPtr;
+use tidemill_runtime::spill::{Buffer, Content, Lease};
 
-use super::{Appender, Draft};
+use super::assembly::{self, Assembly};
+use crate::exec::pile::Pile;
 use crate::exec::{Cx, Operator, Out, Sizes, Step, batch};
 use crate::fault::Res;
 
 const GROUP_ROWS_MAX: usize = 1 << 20;
+/// What a column's writer takes before it has any values, and what its footer entry does.
+const WRITER_BYTES: usize = 192 << 10;
+const ENTRY_BYTES: usize = 2 << 10;
 
 /// How the pages of a Parquet file are compressed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -30,11 +35,6 @@ pub enum Compression {
     Snappy,
     /// More tightly.
     Zstd,
-}
-
-pub struct Encode {
-    schema: SchemaRef,
-    compression: Compression,
 }
 
 /// A type that other readers understand. Parquet has no unit of a whole second.
@@ -51,90 +51,185 @@ fn portable(of: &DataType) -> DataType {
     }
 }
 
+/// Some columns that are encoded side by side.
+struct Set {
+    columns: Range<usize>,
+    schema: SchemaDescPtr,
+    factory: ArrowRowGroupWriterFactory,
+}
+
+pub struct Encode {
+    schema: SchemaRef,
+    properties: WriterPropertiesPtr,
+    /// Several if the writers of all the columns would take too much.
+    sets: Vec<Set>,
+    whole: SchemaDescPtr,
+    /// A file of these columns and no rows.
+    empty: Vec<u8>,
+}
+
+/// The most that the row group in the making may take, once it is encoded.
+fn group_bytes(sizes: Sizes) -> usize {
+    (sizes.work / 12).clamp(256 << 10, 64 << 20)
+}
+
 impl Encode {
-    pub fn new(schema: &Schema, compression: Compression) -> Self {
-        Self {
-            schema: batch::schema_of(
-                schema.fields().iter().map(|field| (field.name(), portable(field.data_type()))),
-            ),
-            compression,
-        }
-    }
-
-    /// The most that the row group in the making may take.
-    pub fn group_bytes(sizes: Sizes) -> usize {
-        (sizes.work / 12).clamp(256 << 10, 64 << 20)
-    }
-
-    pub fn writer<W: std::io::Write + Send>(
-        &self,
-        to: W,
-        sizes: Option<Sizes>,
-    ) -> Res<ArrowWriter<W>> {
-        let compression = match self.compression {
-            Compression::None => parquet::basic::Compression::UNCOMPRESSED,
-            Compression::Snappy => parquet::basic::Compression::SNAPPY,
-            Compression::Zstd => parquet::basic::Compression::ZSTD(ZstdLevel::default()),
+    pub fn new(schema: &Schema, compression: Compression, sizes: Sizes) -> Res<Self> {
+        let schema = batch::schema_of(
+            schema.fields().iter().map(|field| (field.name(), portable(field.data_type()))),
+        );
+        let (codec, codec_bytes) = match compression {
+            Compression::None => (parquet::basic::Compression::UNCOMPRESSED, 0),
+            Compression::Snappy => (parquet::basic::Compression::SNAPPY, 0),
+            Compression::Zstd => {
+                (parquet::basic::Compression::ZSTD(ZstdLevel::default()), 512 << 10)
+            }
         };
-        let page = sizes.map_or(0, Self::group_bytes) / self.schema.fields().len().max(1) / 4;
+        let width = schema.fields().len();
+        let most = (group_bytes(sizes) / (WRITER_BYTES + codec_bytes)).max(8);
+        let step = if width <= most { most } else { 8 };
+        let page = group_bytes(sizes) / width.clamp(1, step) / 4;
         let properties = WriterProperties::builder()
-            .set_compression(compression)
+            .set_compression(codec)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_offset_index_disabled(true)
-            .set_max_row_group_row_count(Some(GROUP_ROWS_MAX))
             .set_data_page_size_limit(page.clamp(4 << 10, 1 << 20))
-            .set_dictionary_page_size_limit(page.clamp(4 << 10, 256 << 10));
-        Ok(ArrowWriter::try_new(to, self.schema.clone(), Some(properties.build()))?)
+            .set_dictionary_page_size_limit(page.clamp(4 << 10, 256 << 10))
+            .build();
+        let writer = |schema| {
+            ArrowWriter::try_new(Vec::new(), schema, Some(properties.clone()))?
+                .into_serialized_writer()
+        };
+        let set = |start: usize| {
+            let columns = start..width.min(start + step);
+            let (file, factory) =
+                writer(Arc::new(schema.project(&Vec::from_iter(columns.clone()))?))?;
+            Ok(Set { columns, schema: Arc::new(file.schema_descr().clone()), factory })
+        };
+        let (sets, file) =
+            ((0..width).step_by(step).map(set).collect::<Res<_>>()?, writer(schema.clone())?.0);
+        let whole = Arc::new(file.schema_descr().clone());
+        Ok(Self {
+            schema,
+            sets,
+            whole,
+            empty: file.into_inner()?,
+            properties: Arc::new(properties),
+        })
     }
 
-    /// Gives a batch to a writer, and says whether its row group is full.
-    pub fn write<W: std::io::Write + Send>(
-        &self,
-        writer: &mut ArrowWriter<W>,
-        batch: &RecordBatch,
-        cx: Cx<'_>,
-        lease: &mut Lease,
-    ) -> Res<bool> {
-        writer.write(&batch::make(&self.schema, batch.columns().to_vec(), batch.num_rows())?)?;
-        cx.cover(lease, writer.memory_size() + 2 * writer.in_progress_size())?;
-        Ok(writer.in_progress_size() > Self::group_bytes(cx.sizes)
-            || !writer.flushed_row_groups().is_empty())
+    /// Starts a file. A long footer waits in a nameless file in `dir`.
+    pub fn file<W: std::io::Write>(&self, to: W, dir: &Path) -> Res<Assembly<W>> {
+        Assembly::new(to, &self.empty, self.whole.clone(), dir)
     }
 
-    pub(super) fn file(&self, draft: Draft) -> Res<impl Appender + use<>> {
-        Ok(self
-            .writer(BufWriter::with_capacity(256 << 10, draft), None)?
-            .into_serialized_writer()?
-            .0)
+    pub fn group<'a>(&'a self, cx: Cx<'a>) -> Res<Group<'a>> {
+        let (pile, lease) = (Pile::new(self.schema.clone()), cx.lease("row group", 0)?);
+        Ok(Group { encode: self, cx, writers: Vec::new(), pile, rows: 0, lease })
     }
 }
 
-impl Appender for SerializedFileWriter<BufWriter<Draft>> {
-    fn append(&mut self, encoded: Bytes) -> Res {
-        for group in ParquetMetaDataReader::new().parse_and_finish(&encoded)?.row_groups() {
-            let mut own = self.next_row_group()?;
-            for column in group.columns() {
-                let closed = ColumnCloseResult {
-                    bytes_written: column.compressed_size() as u64,
-                    rows_written: group.num_rows() as u64,
-                    metadata: column.clone(),
-                    bloom_filter: None,
-                    column_index: None,
-                    offset_index: None,
-                };
-                own.append_column(&encoded, closed)?;
-            }
-            own.close()?;
+/// The row group in the making. Its rows are encoded as they come, or piled up if there are several sets.
+pub struct Group<'a> {
+    encode: &'a Encode,
+    cx: Cx<'a>,
+    writers: Vec<ArrowColumnWriter>,
+    pile: Pile,
+    rows: usize,
+    lease: Lease,
+}
+
+/// Takes the pieces of row groups, which are for [`Assembly::add`].
+pub type Pieces<'a> = &'a mut dyn FnMut(Buffer) -> Res;
+
+impl Group<'_> {
+    /// Encodes some rows of a set's columns, and returns the size that its chunks have by now.
+    fn encode(&mut self, set: &Set, columns: &[ArrayRef], beside: usize) -> Res<usize> {
+        if self.writers.is_empty() {
+            self.writers = set.factory.create_column_writers(0)?;
         }
-        Ok(())
+        let mut writers = self.writers.iter_mut();
+        for (field, column) in self.encode.schema.fields()[set.columns.clone()].iter().zip(columns)
+        {
+            for (leaf, writer) in compute_leaves(field, column)?.iter().zip(&mut writers) {
+                writer.write(leaf)?;
+            }
+        }
+        let held: usize =
+            self.writers.iter().map(|writer| writer.memory_size() + WRITER_BYTES / 4).sum();
+        self.cx.cover(&mut self.lease, beside + held)?;
+        Ok(self.writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum())
     }
 
-    fn close(self: Box<Self>) -> Res<Draft> {
-        Ok((*self).into_inner()?.into_inner().map_err(|error| error.into_error())?)
+    /// Sends a set's chunks, which come after so many bytes of the group, and describes them.
+    fn close(
+        &mut self,
+        set: &Set,
+        before: &mut u64,
+        pieces: Pieces<'_>,
+    ) -> Res<Vec<ColumnChunkMetaData>> {
+        let chunks =
+            self.writers.drain(..).map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()?;
+        let len =
+            chunks.iter().map(|chunk| chunk.close().metadata.compressed_size() as usize).sum();
+        let mut piece = assembly::piece(self.cx.task, assembly::PAGES, len)?;
+        let mut sink = TrackedWrite::new(&mut piece[1..]);
+        let mut group = SerializedRowGroupWriter::new(
+            set.schema.clone(),
+            self.encode.properties.clone(),
+            &mut sink,
+            0,
+            None,
+        );
+        chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        let described = group.close()?;
+        sink.into_inner()?;
+        pieces(piece)?;
+        let start = std::mem::replace(before, *before + len as u64);
+        described.columns().iter().map(|chunk| assembly::moved(chunk.clone(), start)).collect()
+    }
+
+    pub fn push(&mut self, batch: RecordBatch, pieces: Pieces<'_>) -> Res {
+        let (encode, most) = (self.encode, group_bytes(self.cx.sizes));
+        batch::each_slice(batch, 2 * self.cx.sizes.batch(), &mut |slice, bytes| {
+            let slice = batch::make(&encode.schema, slice.columns().to_vec(), slice.num_rows())?;
+            self.rows += slice.num_rows();
+            let is_full = if let [set] = &encode.sets[..] {
+                self.encode(set, slice.columns(), 0)? > most
+            } else {
+                self.pile.push(&slice, bytes);
+                self.cx.cover(&mut self.lease, self.pile.bytes())?;
+                self.pile.bytes() > 3 * most
+            };
+            if is_full || self.rows >= GROUP_ROWS_MAX { self.flush(pieces) } else { Ok(()) }
+        })
+    }
+
+    pub fn flush(&mut self, pieces: Pieces<'_>) -> Res {
+        let (encode, rows @ 1..) = (self.encode, std::mem::take(&mut self.rows)) else {
+            return Ok(());
+        };
+        let _entries = self.cx.lease("Parquet footer", ENTRY_BYTES * encode.whole.num_columns())?;
+        let (beside, mut len, mut chunks) = (self.pile.bytes(), 0, Vec::new());
+        let mut piled = self.pile.take_arrays();
+        for set in &encode.sets {
+            self.cx.task.yield_now()?;
+            let own = Vec::from_iter(piled[set.columns.clone()].iter_mut().map(std::mem::take));
+            for at in 0..own[0].len() {
+                self.encode(
+                    set,
+                    &Vec::from_iter(own.iter().map(|arrays| arrays[at].clone())),
+                    beside,
+                )?;
+            }
+            chunks.extend(self.close(set, &mut len, pieces)?);
+        }
+        let footer = assembly::describe(&encode.whole, chunks, rows as i64)?;
+        let mut piece = assembly::piece(self.cx.task, assembly::FOOTER, footer.len())?;
+        piece[1..].copy_from_slice(&footer);
+        pieces(piece)
     }
 }
-
-struct Encoding<'a>(&'a Encode, Cx<'a>, Option<ArrowWriter<Vec<u8>>>, Lease);
 
 impl Step for Encode {
     fn name(&self) -> &str {
@@ -142,29 +237,27 @@ impl Step for Encode {
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
-        4 * Self::group_bytes(sizes)
+        4 * group_bytes(sizes) + ENTRY_BYTES * self.whole.num_columns()
     }
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        Ok(Box::new(Encoding(self, cx, None, cx.lease("row group", 0)?)))
+        Ok(Box::new(self.group(cx)?))
     }
 }
 
-impl Operator for Encoding<'_> {
-    fn push(&mut self, batch: RecordBatch, out: Out<'_>) -> Res {
-        let (encode, cx) = (self.0, self.1);
-        batch::each_slice(batch, 2 * cx.sizes.batch(), &mut |slice, _| {
-            let writer =
-                self.2.take().map_or_else(|| encode.writer(Vec::new(), Some(cx.sizes)), Ok)?;
-            if encode.write(self.2.insert(writer), &slice, cx, &mut self.3)? {
-                self.finish(out)
-            } else {
-                Ok(())
-            }
-        })
+fn send(cx: Cx<'_>) -> impl FnMut(Buffer) -> Res {
+    move |piece| {
+        cx.task.emit(cx.data_port(), Content::Bytes(piece));
+        Ok(())
+    }
+}
+
+impl Operator for Group<'_> {
+    fn push(&mut self, batch: RecordBatch, _: Out<'_>) -> Res {
+        self.push(batch, &mut send(self.cx))
     }
 
     fn finish(&mut self, _: Out<'_>) -> Res {
-        self.2.take().map_or(Ok(()), |writer| self.1.send(&writer.into_inner()?))
+        self.flush(&mut send(self.cx))
     }
 }
