@@ -28,6 +28,9 @@ const BLOCK: usize = 16 << 10;
 /// Small enough to be still in the cache when it is written, just after it was checksummed.
 const WRITE_BYTES_MAX: usize = 512 << 10;
 
+/// Shorter parts are copied. Unmapping interrupts every other thread, which costs more than that.
+const MAPPED_BYTES_MIN: usize = 256 << 10;
+
 fn header(id: ChunkId, len: usize) -> [u8; HEADER] {
     let mut bytes = [0; HEADER];
     bytes[..8].copy_from_slice(b"TIDECHNK");
@@ -77,18 +80,20 @@ impl Record {
         (len + 2 * BLOCK + 2 * rustix::param::page_size()) as u64
     }
 
-    /// Maps and verifies the blocks that hold `range` of the payload.
+    /// Maps or reads the blocks that hold `range` of the payload, and verifies them.
     pub fn map(self: Arc<Self>, range: Range<usize>, lease: Lease) -> Result<Mapped> {
         let (file, disk) = (&self.segment.file, &self.segment.disk);
         let damaged = |fault| Error::Damaged { dir: disk.dir().into(), chunk: self.id, fault };
         let failed = |cause| disk.error(cause);
 
-        // Touching a mapping past the end of its file is a signal, not an error.
-        if file.metadata().map_err(failed)?.len() < self.extent.end {
-            return Err(damaged("is cut short"));
-        }
+        let read = |bytes: &mut [u8], at| match file.read_exact_at(bytes, at) {
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(damaged("is cut short"))
+            }
+            read => read.map_err(failed),
+        };
         let mut found = [0; HEADER];
-        file.read_exact_at(&mut found, self.extent.start).map_err(failed)?;
+        read(&mut found, self.extent.start)?;
         if found != header(self.id, self.len) {
             return Err(damaged("has a wrong header"));
         }
@@ -97,11 +102,24 @@ impl Record {
         let blocks = range.start / BLOCK..range.end.div_ceil(BLOCK);
         let mut checksums = vec![[0; 4]; blocks.len()];
         let table = payload + (self.len + 4 * blocks.start) as u64;
-        file.read_exact_at(checksums.as_flattened_mut(), table).map_err(failed)?;
+        // The table lies after the payload, so this also shows that no mapped page is past the end of
+        // the file, where touching it would be a signal.
+        read(checksums.as_flattened_mut(), table)?;
 
         let span = blocks.start * BLOCK..self.len.min(blocks.end * BLOCK);
-        let map = mapping::map(file, payload + span.start as u64, span.len()).map_err(failed)?;
-        if !map.chunks(BLOCK).map(|block| crc32fast::hash(block).to_le_bytes()).eq(checksums) {
+        let (start, len) = (payload + span.start as u64, span.len());
+        let map = if len < MAPPED_BYTES_MIN {
+            let mut words = vec![0; len.div_ceil(size_of::<u128>())];
+            read(&mut bytemuck::cast_slice_mut(&mut words)[..len], start)?;
+            Pages::Copied(words)
+        } else {
+            Pages::Mapped(mapping::map(file, start, len).map_err(failed)?)
+        };
+        if !map.bytes()[..len]
+            .chunks(BLOCK)
+            .map(|block| crc32fast::hash(block).to_le_bytes())
+            .eq(checksums)
+        {
             return Err(damaged("fails its checksum"));
         }
         let range = range.start - span.start..range.end - span.start;
@@ -130,10 +148,25 @@ impl Drop for Record {
     }
 }
 
+#[derive(Debug)]
+enum Pages {
+    Mapped(Mmap),
+    Copied(Vec<u128>),
+}
+
+impl Pages {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Copied(words) => bytemuck::cast_slice(words),
+        }
+    }
+}
+
 /// Verified bytes of a record. The fields drop in order: pages, then their lease, then the disk.
 #[derive(Debug)]
 pub(crate) struct Mapped {
-    map: Mmap,
+    map: Pages,
     range: Range<usize>,
     _lease: Lease,
     _record: Arc<Record>,
@@ -141,7 +174,7 @@ pub(crate) struct Mapped {
 
 impl Mapped {
     pub fn bytes(&self) -> &[u8] {
-        &self.map[self.range.clone()]
+        &self.map.bytes()[self.range.clone()]
     }
 }
 

@@ -1,6 +1,6 @@
 //! What follows when attempts end: their outputs are kept, or they are queued again, or the job fails.
 
-use super::pressure::too_large;
+use super::pressure::{crowded_out, too_large};
 use super::walk::Ready;
 use super::{Attempt, Attempts, Flow, Instruction, Machine, Outcome, Running, Ticket};
 use crate::{Demand, Error};
@@ -113,8 +113,15 @@ impl Machine {
             }
             Outcome::Refused { bytes } => {
                 if demand.once || terms.alone_with.is_some() || bytes > self.reading.capacity {
-                    let offered = terms.alone_with.unwrap_or(self.reading.capacity);
-                    return Err(too_large(&name(flow), bytes, offered));
+                    let offered = terms.alone_with.unwrap_or(u64::MAX).min(self.reading.capacity);
+                    return Err(match bytes > offered {
+                        true => too_large(&name(flow), bytes, offered),
+                        false => crowded_out(
+                            &name(flow),
+                            bytes,
+                            (self.reading.free.max(0) as u64).min(bytes.saturating_sub(1)),
+                        ),
+                    });
                 }
                 Ready { bytes_min: bytes.max(run.bytes_min + 1), ..run }
             }

@@ -67,9 +67,8 @@ pub(crate) fn find_name<'a>(
     if let Some(at) = known.clone().position(|known| known == name) {
         return Ok(at);
     }
-    let folded = name.trim().to_lowercase();
-    let mut alike =
-        known.clone().enumerate().filter(|(_, known)| known.trim().to_lowercase() == folded);
+    let folded = crate::io::fold(name);
+    let mut alike = known.clone().enumerate().filter(|(_, known)| crate::io::fold(known) == folded);
     match (alike.next(), alike.next()) {
         (Some((at, _)), None) => Ok(at),
         _ => refuse!("{}", unknown(what, name, known)),

@@ -329,9 +329,7 @@ impl DataFrame {
 
     /// With a last column that numbers the rows from 0.
     pub fn with_row_number(&self, name: impl Into<String>) -> Result<Self> {
-        let number = Expr::of("", [], |_, _| {
-            plan::window_call("row_number", Vec::new(), Vec::new(), Vec::new(), None)
-        });
+        let number = Expr::of("", [], |_, _| row_number());
         self.with_column(name, number.cast(DataType::Int64) - 1i64)
     }
 
@@ -367,15 +365,7 @@ impl DataFrame {
             df::Volatility::Stable,
             Arc::new(keeps),
         );
-        self.filter(Expr::of("", [], move |_, _| {
-            Ok(keeps.call(vec![plan::window_call(
-                "row_number",
-                Vec::new(),
-                Vec::new(),
-                Vec::new(),
-                None,
-            )?]))
-        }))
+        self.filter(Expr::of("", [], move |_, _| Ok(keeps.call(vec![row_number()?]))))
     }
 
     /// The same rows in the same order, spread evenly over so many partitions.
@@ -415,4 +405,9 @@ impl DataFrame {
             )
         })
     }
+}
+
+/// Counts the rows from 1, as they come.
+fn row_number() -> crate::fault::Res<datafusion_expr::Expr> {
+    plan::window_call("row_number", Vec::new(), Vec::new(), Vec::new(), None)
 }

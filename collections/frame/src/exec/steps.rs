@@ -32,9 +32,27 @@ impl Step for Project {
         "select"
     }
 
-    fn start<'a>(&'a self, _: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        Ok(Box::new(|batch: RecordBatch, out: Out<'_>| {
-            out(batch::make(&self.1, evaluate(&self.0, &batch)?, batch.num_rows())?)
+    /// Rows may come out far wider than they go in, so it takes as many at a time as have been seen to fit.
+    fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
+        const TRIAL_ROWS: usize = 16;
+        let computed =
+            Vec::from_iter((0..self.0.len()).filter(|&at| self.0[at].as_column().is_none()));
+        let mut step = if computed.is_empty() { usize::MAX } else { TRIAL_ROWS };
+        Ok(Box::new(move |batch: RecordBatch, out: Out<'_>| {
+            let (mut start, len) = (0, batch.num_rows());
+            while let rows @ 1.. = step.min(len - start) {
+                let own = if rows == len { batch.clone() } else { batch.slice(start, rows) };
+                let columns = evaluate(&self.0, &own)?;
+                let bytes: usize =
+                    computed.iter().map(|&at| batch::array_bytes(&columns[at])).sum();
+                step = step
+                    .saturating_mul(32)
+                    .min(2 * cx.sizes.batch() / (bytes / rows).max(1))
+                    .max(1);
+                start += rows;
+                out(batch::make(&self.1, columns, rows)?)?;
+            }
+            Ok(())
         }))
     }
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, SchemaRef};
 
 pub use self::parquet::{ParquetFiles, folder_name};
-pub use columns::FileOptions;
+pub use columns::{FileOptions, fold};
 pub use ipc::IpcFiles;
 pub use memory::{Batches, Persisted};
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tidemill_bag::plumbing::{Packing, TextFile};
 
+use crate::exec::Sizes;
 use crate::fault::Res;
 
 /// The same on every machine, so that partitions are too.
@@ -13,8 +14,11 @@ const PARTITIONS: u64 = 64;
 const PARTITION_BYTES: Range<u64> = 1 << 20..32 << 20;
 /// A block stays in the second-level cache while it is parsed.
 pub const BLOCK_BYTES: usize = 256 << 10;
-/// A decompressor's window and buffers.
-pub const UNPACKER_BYTES: usize = 9 << 20;
+
+/// What a decompressor takes for its window and buffers, if the file needs one.
+pub fn unpacker_bytes(file: &TextFile, sizes: Sizes) -> usize {
+    if file.packing == Packing::Plain { 0 } else { (9 << 20).min(sizes.work / 4) }
+}
 
 /// The rows that start in a range of a file's text.
 #[derive(Clone)]

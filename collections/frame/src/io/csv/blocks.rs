@@ -13,7 +13,7 @@ use super::tokens::Tokens;
 use super::{CsvFile, CsvOptions, Malformed};
 use crate::exec::Cx;
 use crate::fault::Res;
-use crate::io::text::{BLOCK_BYTES, UNPACKER_BYTES, sample};
+use crate::io::text::{BLOCK_BYTES, sample, unpacker_bytes};
 
 /// A word can be loaded from any field, and a last row can be given its line break.
 pub const SLACK: usize = 32;
@@ -84,8 +84,7 @@ impl CsvFile {
         if start >= stop.min(rows_end) {
             return Ok(Ok(start));
         }
-        let _unpacker = cx
-            .lease("unpacking", if is_plain { 0 } else { UNPACKER_BYTES.min(cx.sizes.work / 4) })?;
+        let _unpacker = cx.lease("unpacking", unpacker_bytes(&self.text, cx.sizes))?;
         let mut text = self.text.open(if is_plain { start } else { 0 })?;
         let failed = |cause| self.text.failed(cause);
         std::io::copy(

@@ -20,7 +20,7 @@ use column::Column;
 use shape::{Seen, Shape};
 
 use super::columns::path_column;
-use super::text::{Abandoned, BLOCK_BYTES, Split, UNPACKER_BYTES, sample, splits};
+use super::text::{Abandoned, BLOCK_BYTES, Split, sample, splits, unpacker_bytes};
 use super::{COLUMNS_MAX, FileOptions, Request, Scan, plain_type};
 use crate::exec::{Cx, Out, Sizes, Source, batch};
 use crate::fault::{Fault, Res, refuse};
@@ -191,8 +191,7 @@ impl Source for Read {
         let split = &self.table.splits[partition];
         let (file, is_wanted) =
             (&self.table.files[split.file], |at| self.columns.binary_search(&at).is_ok());
-        let unpacker =
-            if file.packing == Packing::Plain { 0 } else { UNPACKER_BYTES.min(cx.sizes.work / 4) };
+        let unpacker = unpacker_bytes(file, cx.sizes);
         let mut lease = cx.lease("JSON values", 3 * cx.sizes.batch() + unpacker)?;
         let (mut lines, mut keys, mut pace) =
             (Column::object(&self.shape, is_wanted), Keys::default(), Pace::new(cx.task));

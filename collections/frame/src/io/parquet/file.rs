@@ -19,8 +19,9 @@ use super::pages::Pages;
 use crate::fault::{Fault, Res};
 use crate::io::plain_type;
 
-/// What writers put in a page or a dictionary, unless told otherwise.
-const PAGE_BYTES: usize = 1 << 20;
+/// A smaller chunk is counted whole. Of a larger one only its pages can tell: some writers put all of it
+/// in one.
+const MEASURED_BYTES_MIN: usize = 2 << 20;
 
 /// What most files of a table have in common.
 pub struct Shape {
@@ -100,13 +101,11 @@ impl Shape {
     }
 
     /// What reading a column holds: a page, its dictionary, and the next page as it is decompressed.
-    pub fn page_bytes(&self, group: &RowGroupMetaData, place: usize) -> usize {
+    pub fn page_bytes(&self, pages: &Pages, group: &RowGroupMetaData, place: usize) -> usize {
         let bytes = |chunk: &ColumnChunkMetaData| {
             let size = chunk.uncompressed_size().clamp(0, 1 << 40) as usize;
-            // Writers look at the size of a page only once in 1,024 values.
-            let page = PAGE_BYTES.max(size / chunk.num_values().max(1) as usize * 1024);
-            size.min(page * if chunk.dictionary_page_offset().is_some() { 3 } else { 2 })
-                + (4 << 10)
+            let measured = (size > MEASURED_BYTES_MIN).then(|| pages.measure(chunk)).flatten();
+            measured.unwrap_or(size) + (4 << 10)
         };
         self.chunks(group, place).iter().map(bytes).sum()
     }

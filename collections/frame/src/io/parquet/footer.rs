@@ -4,18 +4,14 @@
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use super::runs::{push_varint, varint};
+use super::runs::push_varint;
+use super::thrift::{I64, LIST, STRUCT, Walker};
 use crate::fault::{Res, refuse};
 
 pub const MAGIC: &[u8; 4] = b"PAR1";
 /// For one row group's part of a footer, and for all that is not row groups.
 const PART_BYTES_MAX: u64 = 64 << 20;
-const DEPTH_MAX: u8 = 32;
 
-// Types of Thrift's compact protocol.
-const I64: u8 = 6;
-const LIST: u8 = 9;
-const STRUCT: u8 = 12;
 // Fields of `FileMetaData`. A `RowGroup` has its count of rows in the same field.
 const ROWS: i64 = 3;
 const GROUPS: i64 = 4;
@@ -30,102 +26,14 @@ pub struct Group {
     pub rows: usize,
 }
 
-/// Goes through Thrift values. Its methods give `None` for what is not one.
-struct Walker<R> {
-    reader: R,
-    window: Vec<u8>,
-    at: usize,
-    /// Where the window starts in the file.
-    start: u64,
-}
-
-impl<R: BufRead> Iterator for Walker<R> {
-    type Item = u8;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<u8> {
-        while self.at >= self.window.len() {
-            self.refill()?;
-        }
-        self.at += 1;
-        Some(self.window[self.at - 1])
-    }
-}
-
-impl<R: BufRead> Walker<R> {
-    #[cold]
-    fn refill(&mut self) -> Option<()> {
-        (self.at, self.start) =
-            (self.at - self.window.len(), self.start + self.window.len() as u64);
-        self.reader.fill_buf().ok()?.clone_into(&mut self.window);
-        self.reader.consume(self.window.len());
-        (!self.window.is_empty()).then_some(())
-    }
-
-    fn place(&self) -> u64 {
-        self.start + self.at as u64
-    }
-
-    fn integer(&mut self) -> Option<i64> {
-        varint(self).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-    }
-
-    /// The length of a list, and the type of its elements.
-    fn list(&mut self) -> Option<(u64, u8)> {
-        let head = self.next()?;
-        Some((if head >> 4 == 15 { varint(self)? } else { (head >> 4).into() }, head & 15))
-    }
-
-    /// Calls `visit` with the id and the type of each field of a struct, for it to go through.
-    fn fields(&mut self, mut visit: impl FnMut(&mut Self, i64, u8) -> Option<()>) -> Option<()> {
-        let mut id = 0i64;
-        while let head @ 1.. = self.next()? {
-            id = if head >> 4 == 0 { self.integer()? } else { id.checked_add((head >> 4).into())? };
-            visit(self, id, head & 15)?;
-        }
-        Some(())
-    }
-
-    fn skip(&mut self, of: u8, depth: u8) -> Option<()> {
-        // A boolean takes a byte in a list, and none as a field.
-        let element = |this: &mut Self, of: u8| this.skip(if of < 3 { 3 } else { of }, depth + 1);
-        let bytes = match of {
-            _ if depth > DEPTH_MAX => return None,
-            1 | 2 => 0,
-            3 => return self.next().map(drop),
-            4..=I64 => return varint(self).map(drop),
-            7 => return self.nth(7).map(drop),
-            8 => u32::try_from(varint(self)?).ok()? as usize,
-            LIST | 10 => {
-                let (len, of) = self.list()?;
-                return (0..len).try_for_each(|_| element(self, of));
-            }
-            11 => {
-                let len = varint(self)?;
-                let both = if len > 0 { self.next()? } else { 0 };
-                return (0..len).try_for_each(|_| {
-                    element(self, both >> 4).and_then(|()| element(self, both & 15))
-                });
-            }
-            STRUCT => return self.fields(|this, _, of| this.skip(of, depth + 1)),
-            13 => return self.nth(15).map(drop),
-            _ => return None,
-        };
-        self.at += bytes;
-        // Many strings in a row must not run on past the end unseen.
-        while self.at > self.window.len() {
-            self.refill()?;
-        }
-        Some(())
-    }
-
-    fn group(&mut self) -> Option<Group> {
-        let (start, mut rows) = (self.place(), None);
-        self.fields(|this, id, of| match (id, of) {
-            (ROWS, I64) => this.integer().map(|count| rows = usize::try_from(count).ok()),
-            _ => this.skip(of, 1),
+impl Group {
+    fn read(walker: &mut Walker<impl BufRead>) -> Option<Self> {
+        let (start, mut rows) = (walker.place(), None);
+        walker.fields(|walker, id, of| match (id, of) {
+            (ROWS, I64) => walker.integer().map(|count| rows = usize::try_from(count).ok()),
+            _ => walker.skip(of, 1),
         })?;
-        Some(Group { place: start..self.place(), rows: rows? })
+        Some(Self { place: start..walker.place(), rows: rows? })
     }
 }
 
@@ -149,10 +57,11 @@ pub fn read(mut file: impl Read + Seek) -> Res<(Frame, Vec<Group>)> {
     let start = file.seek(SeekFrom::Start(size - 8 - len)).map_err(failed)?;
     let reader = BufReader::with_capacity(len.min(64 << 10) as usize, (&mut file).take(len));
     let (mut fields, mut groups) = (Vec::new(), Vec::new());
-    let walked = Walker { reader, window: Vec::new(), at: 0, start }.fields(|walker, id, of| {
+    let walked = Walker::new(reader, start).fields(|walker, id, of| {
         if (id, of) == (GROUPS, LIST) {
             let (count, _) = walker.list()?;
-            return (0..count).try_for_each(|_| walker.group().map(|group| groups.push(group)));
+            return (0..count)
+                .try_for_each(|_| Group::read(walker).map(|group| groups.push(group)));
         }
         let start = walker.place();
         walker.skip(of, 0)?;

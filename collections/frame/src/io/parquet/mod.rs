@@ -10,6 +10,7 @@ mod read;
 mod runs;
 mod snappy;
 mod statistics;
+mod thrift;
 mod values;
 
 use std::ops::Range;

@@ -28,7 +28,7 @@ impl Needs {
     /// For reading some columns side by side, in batches of `rows`.
     fn memory(all: &[Self], rows: usize) -> usize {
         let pages = || all.iter().map(|needs| needs.pages + 8 * rows);
-        pages().sum::<usize>() + pages().max().unwrap_or(0)
+        pages().sum::<usize>() + pages().max().unwrap_or(0).min(1 << 20)
     }
 
     fn width(all: &[Self]) -> usize {
@@ -65,7 +65,8 @@ impl Read {
         };
         if let Some(first) = read.kept.iter().position(|&kept| kept) {
             let part = &read.files.parts[first];
-            let needs = read.needs(part, read.open(part)?.1.row_group(0));
+            let (pages, metadata) = read.open(part)?;
+            let needs = read.needs(part, &pages, metadata.row_group(0));
             let rows = request.sizes.rows(Needs::width(&needs));
             read.memory = Needs::memory(&needs, rows).min(request.sizes.pages()) / 8 * 9;
         }
@@ -84,12 +85,13 @@ impl Read {
         Ok((Arc::new(pages), Arc::new(metadata)))
     }
 
-    fn needs(&self, part: &Part, group: &RowGroupMetaData) -> Vec<Needs> {
+    fn needs(&self, part: &Part, pages: &Pages, group: &RowGroupMetaData) -> Vec<Needs> {
         let shape = &self.files.files[part.file].shape;
         let needs = |&column: &usize| match self.files.typed.place(part.file, column) {
-            Some(place) => {
-                Needs { pages: shape.page_bytes(group, place), width: shape.width(group, place) }
-            }
+            Some(place) => Needs {
+                pages: shape.page_bytes(pages, group, place),
+                width: shape.width(group, place),
+            },
             None => Needs { pages: 0, width: 16 },
         };
         self.columns.iter().map(needs).collect()
@@ -131,7 +133,7 @@ impl Source for Read {
             cx.lease("Parquet footer", PARSED_PER_BYTE * (place.end - place.start) as usize)?;
         let (pages, metadata) = self.open(part)?;
         let (needs, mut sieve) =
-            (self.needs(part, metadata.row_group(0)), Sieve::new(&self.tests, cx)?);
+            (self.needs(part, &pages, metadata.row_group(0)), Sieve::new(&self.tests, cx)?);
         let each_batch = |set: std::ops::Range<usize>,
                           step,
                           visit: &mut dyn FnMut(&mut Batches<'_>) -> Res| {
