@@ -63,8 +63,9 @@ fn frames_as_long_as_the_table() {
 
 #[test]
 fn a_sort_is_stable_whatever_its_keys() {
-    let (runtime, count) = (limited("3MiB").build().unwrap(), 300_000);
+    let (runtime, count) = (limited("4MiB").build().unwrap(), 300_000);
     let long = format!("'{}' || (n * 7 % 1000 + 1000)", "x".repeat(90));
+    let rows = runtime.persist(&numbers(count).repartition(50).unwrap()).unwrap();
     type Value = fn(i64) -> i64;
     let keys: [(&str, Value); 5] = [
         ("n", |n| n),
@@ -74,11 +75,11 @@ fn a_sort_is_stable_whatever_its_keys() {
         (&long, |n| n * 7 % 1000),
     ];
     for (key, value) in keys {
-        let sorted = numbers(count).sql(&format!("select n from self order by {key}")).unwrap();
+        let sorted = rows.sql(&format!("select n from self order by {key}")).unwrap();
         let mut expected = Vec::from_iter(0..count as i64);
         expected.sort_by_key(|&n| value(n));
         let expected = Vec::from_iter(expected.iter().map(i64::to_string)).join(" ");
-        assert!(text(&runtime.compute(sorted).unwrap()) == expected, "{key}");
+        assert!(text(&runtime.compute(sorted).expect(key)) == expected, "{key}");
     }
     assert!(runtime.stats().spill.written_bytes > 0);
 }

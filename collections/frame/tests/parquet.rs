@@ -64,8 +64,12 @@ fn write(rng: &mut Rng, rows: &RecordBatch, path: &Path) {
     if rng.u8(..4) > 0 {
         properties = properties.set_encoding(Encoding::PLAIN);
     }
+    save(rows, properties.build(), path);
+}
+
+fn save(rows: &RecordBatch, properties: WriterProperties, path: &Path) {
     let file = std::fs::File::create(path).unwrap();
-    let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(properties.build())).unwrap();
+    let mut writer = ArrowWriter::try_new(file, rows.schema(), Some(properties)).unwrap();
     writer.write(rows).unwrap();
     writer.close().unwrap();
 }
@@ -133,4 +137,46 @@ fn a_damaged_file_is_read_or_refused_by_name() {
         }
     }
     assert!(refused > 20);
+}
+
+#[test]
+fn pages_larger_than_memory_are_streamed() {
+    let (dir, runtime) = (tempfile::tempdir().unwrap(), limited("24MiB"));
+    let text = |row: i64| (row % 7 > 0).then(|| format!("{:05}é", row % 600).repeat(8000));
+    let long: ArrayRef = Arc::new(StringArray::from_iter((0..700).map(text)));
+    let many: ArrayRef =
+        Arc::new(Int64Array::from_iter((0..4_200_000).map(|row| (row % 7 > 0).then_some(row))));
+    let codecs =
+        [Compression::SNAPPY, Compression::ZSTD(Default::default()), Compression::UNCOMPRESSED];
+    let versions = [WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0];
+    let cases = [
+        (&long, "count(c), sum(left(c, 5)::int), sum(length(c))", ["600", "158400", "28800000"]),
+        (&many, "count(c), sum(c), max(c)", ["3600000", "7560000000000", "4199999"]),
+    ];
+    for at in 0..6 {
+        for (column, totals, expected) in cases {
+            let properties = WriterProperties::builder()
+                .set_compression(codecs[at % 3])
+                .set_writer_version(versions[at % 2])
+                .set_encoding(Encoding::PLAIN)
+                .set_dictionary_enabled(at < 3 && column.len() < 1000)
+                .set_dictionary_page_size_limit(1 << 30)
+                .set_data_page_size_limit(1 << 30)
+                .set_data_page_row_count_limit(usize::MAX)
+                .set_max_row_group_row_count(None);
+            let (rows, path) = (
+                RecordBatch::try_from_iter([("c", column.clone())]).unwrap(),
+                dir.path().join("large"),
+            );
+            save(&rows, properties.build(), &path);
+            let totals = DataFrame::read_parquet(&path)
+                .unwrap()
+                .sql(&format!("select {totals} from self"))
+                .unwrap();
+            assert_eq!(
+                cells(runtime.compute(totals).unwrap().batches(), |x| x.to_string()),
+                [expected]
+            );
+        }
+    }
 }

@@ -28,6 +28,11 @@ impl Packing {
         }
     }
 
+    /// What its compressor takes.
+    pub fn packer_bytes(self) -> usize {
+        if self == Self::Plain { 0 } else { 2 << 20 }
+    }
+
     /// A block of an output. Compressed blocks are whole frames, which make a valid file end to end.
     pub fn pack(self, text: &[u8]) -> io::Result<Cow<'_, [u8]>> {
         Ok(match self {

@@ -17,9 +17,6 @@ use crate::Bag;
 use crate::bag::SharedStage;
 use crate::flow::{Needs, Sizes, stage};
 
-/// What a compressor takes at its default level.
-const PACKER_BYTES: u64 = 2 << 20;
-
 /// The lazy writing of a bag to a file. Computing it writes the file, which appears whole or not at all.
 #[derive(Clone)]
 #[must_use = "nothing is written until this is computed"]
@@ -50,8 +47,7 @@ impl<T: Data> Bag<T> {
         let packing = Packing::of_name(path);
         let blocks = self.shared_stage(move |plan, bag| {
             let block = Sizes::of(plan).block;
-            let scratch =
-                3 * block as u64 + if packing == Packing::Plain { 0 } else { PACKER_BYTES };
+            let scratch = 3 * block as u64 + packing.packer_bytes() as u64;
             let needs = Needs::named(name).memory(scratch + 2 * block as u64);
             let stage = bag.flow(plan)?.end(
                 needs,

@@ -197,3 +197,29 @@ pub fn is_constant(array: &dyn Array) -> bool {
         bytes.len() >= width && bytes[width..] == bytes[..bytes.len() - width]
     })
 }
+
+/// Cuts batches for a step whose rows may come out far wider than they go in, into as many rows as
+/// have been seen to fit.
+pub struct Stride(usize);
+
+impl Stride {
+    pub fn new() -> Self {
+        Self(16)
+    }
+
+    /// `visit` returns how many bytes it made of a slice, which should be about `most`.
+    pub fn each(
+        &mut self,
+        batch: RecordBatch,
+        most: usize,
+        visit: &mut dyn FnMut(RecordBatch) -> Res<usize>,
+    ) -> Res {
+        let (mut start, len) = (0, batch.num_rows());
+        while let rows @ 1.. = self.0.min(len - start) {
+            let made = visit(if rows == len { batch.clone() } else { batch.slice(start, rows) })?;
+            self.0 = self.0.saturating_mul(32).min(most / (made / rows).max(1)).max(1);
+            start += rows;
+        }
+        Ok(())
+    }
+}

@@ -147,7 +147,7 @@ pub fn add(plan: &mut Plan, flows: Vec<Flow>, sizes: Sizes) -> Res<Added> {
     let transit = sizes.batch() * (3 + chains.iter().map(Vec::len).max().unwrap_or(0).min(8));
     let held = source.memory(sizes) + steps().map(|step| step.memory(chain_sizes)).sum::<usize>();
     let demand = Demand {
-        bytes: (transit + held).min(sizes.room) as u64,
+        bytes: (transit + held).min(sizes.room / 8 * 7) as u64,
         unmetered: steps().filter_map(|step| step.unmetered()).reduce(|a, b| a.rotate_left(5) ^ b),
         ..Demand::default()
     };

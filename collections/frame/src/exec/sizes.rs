@@ -73,6 +73,11 @@ impl Sizes {
         self.part(3, 1 << 20, 1 << 30)
     }
 
+    /// A larger page than this is read as a stream.
+    pub fn page(&self) -> usize {
+        (self.pages() / 4).max(2 << 20)
+    }
+
     /// All the tables that the tasks of one stage share for their joins.
     pub fn broadcast(&self) -> usize {
         (self.room / 5 * 2).min(4 << 30)

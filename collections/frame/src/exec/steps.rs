@@ -32,27 +32,16 @@ impl Step for Project {
         "select"
     }
 
-    /// Rows may come out far wider than they go in, so it takes as many at a time as have been seen to fit.
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
-        const TRIAL_ROWS: usize = 16;
         let computed =
             Vec::from_iter((0..self.0.len()).filter(|&at| self.0[at].as_column().is_none()));
-        let mut step = if computed.is_empty() { usize::MAX } else { TRIAL_ROWS };
+        let mut stride = batch::Stride::new();
         Ok(Box::new(move |batch: RecordBatch, out: Out<'_>| {
-            let (mut start, len) = (0, batch.num_rows());
-            while let rows @ 1.. = step.min(len - start) {
-                let own = if rows == len { batch.clone() } else { batch.slice(start, rows) };
-                let columns = evaluate(&self.0, &own)?;
-                let bytes: usize =
-                    computed.iter().map(|&at| batch::array_bytes(&columns[at])).sum();
-                step = step
-                    .saturating_mul(32)
-                    .min(2 * cx.sizes.batch() / (bytes / rows).max(1))
-                    .max(1);
-                start += rows;
-                out(batch::make(&self.1, columns, rows)?)?;
-            }
-            Ok(())
+            stride.each(batch, 2 * cx.sizes.batch(), &mut |rows| {
+                let columns = evaluate(&self.0, &rows)?;
+                let made = computed.iter().map(|&at| batch::array_bytes(&columns[at])).sum();
+                out(batch::make(&self.1, columns, rows.num_rows())?).map(|()| made)
+            })
         }))
     }
 }

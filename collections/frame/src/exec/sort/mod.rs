@@ -16,6 +16,7 @@ use tidemill_runtime::spill::{Lease, codec};
 use merge::{MARK_BYTES_MAX, Merge, Run, Slice};
 pub use order::{Order, Sorter};
 
+use super::batch::Stride;
 use super::pile::Pile;
 use super::store::Encoded;
 use super::{BATCH_ROWS, Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
@@ -46,6 +47,7 @@ struct Making<'a> {
     sorter: Sorter<'a>,
     /// How many bytes make a run.
     full: usize,
+    stride: Stride,
     /// The first key of the last row that is still among the best.
     worst: Option<Scalar<ArrayRef>>,
     lease: Lease,
@@ -77,6 +79,7 @@ impl Step for MakeRuns {
             cx,
             sorter,
             full,
+            stride: Stride::new(),
             worst: None,
             lease: cx.lease("rows to sort", 0)?,
         }))
@@ -114,17 +117,22 @@ impl Making<'_> {
 
 impl Operator for Making<'_> {
     fn push(&mut self, batch: RecordBatch, out: Out<'_>) -> Res {
-        let (full, batch) = (self.full, self.contenders(batch)?);
-        batch::each_slice(batch, full / 4, &mut |batch, _| {
-            if batch.num_rows() > 0 {
-                self.sorter.push(&batch)?;
-            }
+        let (full, mut stride) = (self.full, std::mem::replace(&mut self.stride, Stride::new()));
+        stride.each(self.contenders(batch)?, full / 8, &mut |batch| {
+            let before = self.sorter.bytes();
+            self.sorter.push(&batch)?;
+            let made = self.sorter.bytes() - before;
             self.cx.cover(&mut self.lease, self.sorter.bytes() / 2 * 3)?;
             if self.sorter.rows() > self.step.most.saturating_mul(2) {
                 self.keep_best()?;
             }
-            if self.sorter.bytes() > full { self.finish(out) } else { Ok(()) }
-        })
+            if self.sorter.bytes() > full {
+                self.finish(out)?;
+            }
+            Ok(made)
+        })?;
+        self.stride = stride;
+        Ok(())
     }
 
     fn finish(&mut self, _: Out<'_>) -> Res {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Serialize};
 use tidemill_bag::plumbing::{
-    Keys, Pace, Packing, Stop, TextFile, each_block, each_line, parse_line, parse_seeded,
+    Keys, Pace, Stop, TextFile, each_block, each_line, parse_line, parse_seeded,
 };
 use tidemill_runtime::spill::codec;
 use tidemill_runtime::{Error, InputFile};

@@ -12,17 +12,18 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::ParquetMetaData;
 
 use super::column::Column;
+use super::file::Needs;
 use super::pages::Pages;
 use super::{ParquetFiles, Part};
-use crate::exec::batch;
 use crate::exec::filter::Rows;
+use crate::exec::{Cx, batch};
 use crate::fault::{Fault, Res, refuse};
 
 /// A dictionary is worth testing in place of the rows if each value stands for this many.
 const ROWS_PER_CODE_MIN: usize = 3;
 
-enum Slot {
-    Flat(Box<Column>),
+enum Slot<'a> {
+    Flat(Box<Column<'a>>),
     /// Its place among the others.
     Other(usize),
 }
@@ -31,7 +32,7 @@ pub struct Batches<'a> {
     files: &'a ParquetFiles,
     part: &'a Part,
     columns: &'a [usize],
-    slots: Vec<Slot>,
+    slots: Vec<Slot<'a>>,
     /// The columns that the library reads or the file lacks, and the places of the former.
     others: (Vec<usize>, Vec<usize>),
     library: Option<ParquetRecordBatchReader>,
@@ -44,22 +45,24 @@ pub struct Batches<'a> {
 impl<'a> Batches<'a> {
     /// `metadata` is of the part's row group alone, and a batch has `step` rows.
     pub fn new(
+        cx: Cx<'a>,
         files: &'a ParquetFiles,
         part: &'a Part,
         (pages, metadata): (&Arc<Pages>, &Arc<ParquetMetaData>),
-        columns: &'a [usize],
+        (columns, needs): (&'a [usize], &[Needs]),
         step: usize,
     ) -> Res<Self> {
         let (file, group) = (&files.files[part.file], metadata.row_group(0));
         let (shape, all_rows) = (&*file.shape, file.groups[part.group].rows);
         let (mut slots, mut others) = (Vec::new(), Vec::new());
-        for &column in columns {
+        for (&column, needs) in columns.iter().zip(needs) {
             let flat = files.typed.place(part.file, column).map(|place| {
                 Column::open(
+                    cx,
                     pages,
                     &shape.chunks(group, place)[0],
                     shape.arrow.field(place).data_type(),
-                    all_rows,
+                    needs.streams,
                 )
             });
             slots.push(flat.transpose()?.flatten().map_or_else(

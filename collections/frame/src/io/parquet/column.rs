@@ -13,11 +13,12 @@ use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::large::{Header, Stashed, Stream, unreadable};
 use super::pages::Pages;
 use super::runs::{Runs, SLACK, push_varint};
 use super::snappy;
 use super::values::{Cells, Kind, NULL, Values};
-use crate::exec::BATCH_ROWS;
+use crate::exec::Cx;
 use crate::fault::{Fault, Res, refuse};
 
 /// The values of a page.
@@ -25,9 +26,21 @@ enum Body {
     Coded(Runs),
     /// With how many have been read.
     Plain(Rc<Values>, usize),
+    Streamed(Stream),
 }
 
-pub struct Column {
+/// A column that has pages too large to hold.
+struct Large {
+    pages: Arc<Pages>,
+    chunk: ColumnChunkMetaData,
+    /// Where the next page starts.
+    next: u64,
+    dictionary: Option<Stashed>,
+}
+
+pub struct Column<'a> {
+    cx: Cx<'a>,
+    large: Option<Large>,
     pages: SerializedPageReader<Pages>,
     kind: Kind,
     of: DataType,
@@ -49,27 +62,35 @@ fn damaged() -> Fault {
     tidemill_runtime::Error::invalid("a page does not hold the values that it says").into()
 }
 
-impl Column {
+impl<'a> Column<'a> {
     /// `None` if the column is left to the library.
     pub fn open(
+        cx: Cx<'a>,
         pages: &Arc<Pages>,
         chunk: &ColumnChunkMetaData,
         of: &DataType,
-        rows: usize,
+        streams: bool,
     ) -> Res<Option<Self>> {
-        #[expect(deprecated)]
-        let is_known = |encoding| {
-            use Encoding::*;
-            matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED)
+        let Some(kind) = Kind::of(chunk, of) else { return Ok(None) };
+        let large = || Large {
+            pages: pages.clone(),
+            chunk: chunk.clone(),
+            next: chunk.byte_range().0,
+            dictionary: None,
         };
-        let kind = Kind::of(chunk.column_descr(), of).filter(|_| chunk.encodings().all(is_known));
-        let Some(kind) = kind else { return Ok(None) };
         let snappy = (chunk.compression() == Compression::SNAPPY)
             .then(|| chunk.column_type() == Type::INT64);
         let codec = if snappy.is_some() { Compression::UNCOMPRESSED } else { chunk.compression() };
         let raw = chunk.clone().into_builder().set_compression(codec).build()?;
         Ok(Some(Self {
-            pages: SerializedPageReader::new(pages.clone(), &raw, rows, None)?,
+            cx,
+            large: streams.then(large),
+            pages: SerializedPageReader::new(
+                pages.clone(),
+                &raw,
+                chunk.num_values() as usize,
+                None,
+            )?,
             kind,
             of: of.clone(),
             snappy,
@@ -112,6 +133,11 @@ impl Column {
     fn turn_page(&mut self, wanted: usize) -> Res {
         let start = self.ahead.end;
         let next = self.pages.peek_next_page()?.ok_or_else(damaged)?;
+        let header = self.large.as_mut().map(|large| {
+            Header::read(&large.pages, large.next)
+                .inspect(|header| large.next = header.stored.end)
+                .ok_or_else(damaged)
+        });
         if let Some(rows) =
             next.num_levels.filter(|rows| !next.is_dict && rows.saturating_add(start) <= wanted)
         {
@@ -119,6 +145,18 @@ impl Column {
             return Ok(self.pages.skip_next_page()?);
         }
         self.ahead.start = start;
+        if let Some((header, large)) = header.transpose()?.zip(self.large.as_mut())
+            && header.is_streamed(&large.chunk, self.cx.sizes.page())
+        {
+            let (marks, stream) = header.open(&large.pages, &large.chunk).map_err(unreadable)?;
+            if header.is_dictionary() {
+                large.dictionary = Some(stream.stash(self.cx, header.values())?);
+            } else {
+                self.marks = marks.and_then(|marks| Runs::new(marks.into(), 1));
+                (self.ahead.end, self.body) = (start + header.values(), Body::Streamed(stream));
+            }
+            return Ok(self.pages.skip_next_page()?);
+        }
         let (rows, encoding, marks, bytes) = match self
             .pages
             .get_next_page()?
@@ -169,37 +207,50 @@ impl Column {
     }
 
     /// Puts so many rows of the page into the cells, from the place `at`.
-    fn decode(&mut self, at: usize, rows: usize) -> Option<()> {
+    fn decode(&mut self, at: usize, rows: usize) -> Res {
         let ([marks, dense], codes) = (&mut self.scratch, &mut self.cells.codes);
         codes.resize(codes.len().max(at + rows + SLACK), 0);
         let mut count = rows;
         if let Some(runs) = &mut self.marks
-            && !runs.skip_if_all(1, rows)?
+            && !runs.skip_if_all(1, rows).ok_or_else(damaged)?
         {
             marks.resize(rows + SLACK, 0);
-            runs.read(marks)?;
+            runs.read(marks).ok_or_else(damaged)?;
             count = marks[..rows].iter().filter(|&&mark| mark == 1).count();
             dense.resize(count + SLACK, 0);
         }
         let own = if count < rows { &mut dense[..] } else { &mut codes[at..at + rows + SLACK] };
-        let (values, greatest) = match &mut self.body {
+        let number = |own: &mut [u32], first: usize| {
+            own.iter_mut().enumerate().for_each(|(at, code)| *code = (first + at) as u32)
+        };
+        let values = match &mut self.body {
             Body::Coded(runs) => {
-                runs.read(own)?;
+                runs.read(own).ok_or_else(damaged)?;
                 let greatest = tidemill_array::simd::run(
                     #[inline(always)]
                     || own[..count].iter().fold(0, |most, &code| most.max(code)),
                 );
-                (self.dictionary.as_ref()?, greatest as usize)
+                match self.large.as_ref().and_then(|large| large.dictionary.as_ref()) {
+                    Some(stashed) => {
+                        Rc::new(stashed.values(self.cx, self.kind, &mut own[..count])?)
+                    }
+                    None => self
+                        .dictionary
+                        .clone()
+                        .filter(|all| count == 0 || (greatest as usize) < all.len)
+                        .ok_or_else(damaged)?,
+                }
             }
+            Body::Plain(values, read) if *read + count > values.len => return Err(damaged()),
             Body::Plain(values, read) => {
-                own.iter_mut().enumerate().for_each(|(at, code)| *code = (*read + at) as u32);
-                *read += count;
-                (&*values, read.saturating_sub(1))
+                number(own, std::mem::replace(read, *read + count));
+                values.clone()
+            }
+            Body::Streamed(stream) => {
+                number(own, 0);
+                Rc::new(stream.values(self.kind, count)?)
             }
         };
-        if count > 0 && greatest >= values.len {
-            return None;
-        }
         if count < rows {
             let mut next = 0;
             for (code, &mark) in codes[at..at + rows].iter_mut().zip(&*marks) {
@@ -209,11 +260,11 @@ impl Column {
             self.cells.has_nulls = true;
         }
         match self.cells.parts.last_mut() {
-            Some((last, end)) if Rc::ptr_eq(last, values) => *end = at + rows,
-            _ => self.cells.parts.push((values.clone(), at + rows)),
+            Some((last, end)) if Rc::ptr_eq(last, &values) => *end = at + rows,
+            _ => self.cells.parts.push((values, at + rows)),
         }
         self.ahead.start += rows;
-        Some(())
+        Ok(())
     }
 
     /// Holds `rows`, which are those that it holds or come after them.
@@ -222,18 +273,19 @@ impl Column {
             return Ok(());
         }
         while self.ahead.start < rows.start {
-            match (rows.start - self.ahead.start).min(BATCH_ROWS) {
+            match (rows.start - self.ahead.start).min(rows.len()) {
                 _ if self.ahead.end <= rows.start => self.turn_page(rows.start)?,
-                skipped => self.decode(0, skipped).ok_or_else(damaged)?,
+                skipped => self.decode(0, skipped)?,
             }
             self.cells.parts.clear();
+            self.cx.task.yield_now()?;
         }
         self.cells.parts.clear();
         self.cells.has_nulls = false;
         while self.ahead.start < rows.end {
             match self.ahead.end.min(rows.end) - self.ahead.start {
                 0 => self.turn_page(self.ahead.start)?,
-                len => self.decode(self.ahead.start - rows.start, len).ok_or_else(damaged)?,
+                len => self.decode(self.ahead.start - rows.start, len)?,
             }
         }
         self.cells.codes.truncate(rows.len());

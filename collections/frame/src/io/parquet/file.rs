@@ -15,7 +15,10 @@ use parquet::schema::types::{SchemaDescPtr, TypePtr};
 use tidemill_runtime::InputFile;
 
 use super::footer::{self, Frame, Group};
+use super::large;
 use super::pages::Pages;
+use super::values::Kind;
+use crate::exec::Sizes;
 use crate::fault::{Fault, Res};
 use crate::io::plain_type;
 
@@ -100,14 +103,44 @@ impl Shape {
         (all / group.num_rows().max(1) as f64).min(u32::MAX.into()) as usize
     }
 
-    /// What reading a column holds: a page, its dictionary, and the next page as it is decompressed.
-    pub fn page_bytes(&self, pages: &Pages, group: &RowGroupMetaData, place: usize) -> usize {
-        let bytes = |chunk: &ColumnChunkMetaData| {
+    pub fn needs(
+        &self,
+        pages: &Pages,
+        group: &RowGroupMetaData,
+        place: usize,
+        sizes: Sizes,
+    ) -> Needs {
+        let mut needs = Needs { pages: 0, width: self.width(group, place), streams: false };
+        for chunk in self.chunks(group, place) {
             let size = chunk.uncompressed_size().clamp(0, 1 << 40) as usize;
-            let measured = (size > MEASURED_BYTES_MIN).then(|| pages.measure(chunk)).flatten();
-            measured.unwrap_or(size) + (4 << 10)
-        };
-        self.chunks(group, place).iter().map(bytes).sum()
+            let most = Kind::of(chunk, self.arrow.field(place).data_type())
+                .map_or(usize::MAX, |_| sizes.page());
+            let measured = (size > MEASURED_BYTES_MIN).then(|| large::measure(pages, chunk, most));
+            let (bytes, streams) = measured.flatten().unwrap_or((size, false));
+            (needs.pages, needs.streams) = (needs.pages + bytes + (4 << 10), streams);
+        }
+        needs
+    }
+}
+
+/// What reading a column takes.
+#[derive(Default)]
+pub struct Needs {
+    pub pages: usize,
+    pub width: usize,
+    /// Whether some of its pages are too large to hold.
+    pub streams: bool,
+}
+
+impl Needs {
+    /// For reading some columns side by side, in batches of `rows`.
+    pub fn memory(all: &[Self], rows: usize) -> usize {
+        let pages = || all.iter().map(|needs| needs.pages + 8 * rows);
+        pages().sum::<usize>() + pages().max().unwrap_or(0).min(1 << 20)
+    }
+
+    pub fn width(all: &[Self]) -> usize {
+        all.iter().map(|needs| needs.width).sum()
     }
 }
 

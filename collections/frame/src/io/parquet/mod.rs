@@ -5,6 +5,7 @@ mod column;
 mod file;
 pub(super) mod footer;
 mod hive;
+mod large;
 mod pages;
 mod read;
 mod runs;

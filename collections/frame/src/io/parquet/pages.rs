@@ -7,14 +7,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::errors::{ParquetError, Result};
-use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use rustix::buffer::spare_capacity;
 
-use super::thrift::{I32, Walker};
-
 /// A place in an open file, which other columns read elsewhere.
-pub struct At(Arc<File>, u64);
+pub struct At(pub Arc<File>, pub u64);
 
 impl Read for At {
     fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
@@ -25,33 +22,6 @@ impl Read for At {
 /// A file and its size.
 #[derive(Clone)]
 pub struct Pages(pub Arc<File>, pub u64);
-
-impl Pages {
-    /// The most that reading a chunk holds at once, by the headers of its pages: the dictionary, a
-    /// page, and the next as it is decompressed.
-    pub fn measure(&self, chunk: &ColumnChunkMetaData) -> Option<usize> {
-        const DICTIONARY: i64 = 2;
-        let ((mut at, len), mut dictionary, mut pages) = (chunk.byte_range(), 0, (0, 0));
-        let (end, mut most) = (at + len, 0);
-        while at < end {
-            // The page's type, its size, and its size in the file.
-            let (mut walker, mut head) = (Walker::new(self.get_read(at).ok()?, at), [0; 3]);
-            walker.fields(|walker, id, of| match (id, of) {
-                (1..=3, I32) => walker.integer().map(|value| head[id as usize - 1] = value),
-                _ => walker.skip(of, 1),
-            })?;
-            let (size, stored) =
-                (u32::try_from(head[1]).ok()? as usize, u32::try_from(head[2]).ok()? as usize);
-            pages = (pages.1, size);
-            most = most.max(dictionary + pages.0 + pages.1 + stored);
-            if head[0] == DICTIONARY {
-                (dictionary, pages.1) = (size, 0);
-            }
-            at = walker.place() + stored as u64;
-        }
-        Some(most)
-    }
-}
 
 impl Length for Pages {
     fn len(&self) -> u64 {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use super::batches::Batches;
+use super::file::Needs;
 use super::pages::Pages;
 use super::{ParquetFiles, Part};
 use crate::exec::filter::{Rows, Sieve, Test};
@@ -17,24 +17,6 @@ use crate::io::Request;
 
 /// What a parsed footer takes for each of its bytes.
 const PARSED_PER_BYTE: usize = 12;
-
-/// What reading a column takes.
-struct Needs {
-    pages: usize,
-    width: usize,
-}
-
-impl Needs {
-    /// For reading some columns side by side, in batches of `rows`.
-    fn memory(all: &[Self], rows: usize) -> usize {
-        let pages = || all.iter().map(|needs| needs.pages + 8 * rows);
-        pages().sum::<usize>() + pages().max().unwrap_or(0).min(1 << 20)
-    }
-
-    fn width(all: &[Self]) -> usize {
-        all.iter().map(|needs| needs.width).sum()
-    }
-}
 
 pub struct Read {
     files: Arc<ParquetFiles>,
@@ -66,7 +48,7 @@ impl Read {
         if let Some(first) = read.kept.iter().position(|&kept| kept) {
             let part = &read.files.parts[first];
             let (pages, metadata) = read.open(part)?;
-            let needs = read.needs(part, &pages, metadata.row_group(0));
+            let needs = read.needs(part, &pages, metadata.row_group(0), request.sizes);
             let rows = request.sizes.rows(Needs::width(&needs));
             read.memory = Needs::memory(&needs, rows).min(request.sizes.pages()) / 8 * 9;
         }
@@ -85,14 +67,17 @@ impl Read {
         Ok((Arc::new(pages), Arc::new(metadata)))
     }
 
-    fn needs(&self, part: &Part, pages: &Pages, group: &RowGroupMetaData) -> Vec<Needs> {
+    fn needs(
+        &self,
+        part: &Part,
+        pages: &Pages,
+        group: &RowGroupMetaData,
+        sizes: Sizes,
+    ) -> Vec<Needs> {
         let shape = &self.files.files[part.file].shape;
         let needs = |&column: &usize| match self.files.typed.place(part.file, column) {
-            Some(place) => Needs {
-                pages: shape.page_bytes(pages, group, place),
-                width: shape.width(group, place),
-            },
-            None => Needs { pages: 0, width: 16 },
+            Some(place) => shape.needs(pages, group, place, sizes),
+            None => Needs { width: 16, ..Needs::default() },
         };
         self.columns.iter().map(needs).collect()
     }
@@ -132,14 +117,22 @@ impl Source for Read {
         let _footer =
             cx.lease("Parquet footer", PARSED_PER_BYTE * (place.end - place.start) as usize)?;
         let (pages, metadata) = self.open(part)?;
-        let (needs, mut sieve) =
-            (self.needs(part, &pages, metadata.row_group(0)), Sieve::new(&self.tests, cx)?);
+        let (needs, mut sieve) = (
+            self.needs(part, &pages, metadata.row_group(0), cx.sizes),
+            Sieve::new(&self.tests, cx)?,
+        );
         let each_batch = |set: std::ops::Range<usize>,
                           step,
                           visit: &mut dyn FnMut(&mut Batches<'_>) -> Res| {
             let mut lease = cx.lease("Parquet pages", Needs::memory(&needs[set.clone()], step))?;
-            let batches =
-                Batches::new(&self.files, part, (&pages, &metadata), &self.columns[set], step);
+            let batches = Batches::new(
+                cx,
+                &self.files,
+                part,
+                (&pages, &metadata),
+                (&self.columns[set.clone()], &needs[set]),
+                step,
+            );
             let mut batches = batches.map_err(|fault| self.in_file(part, fault))?;
             while batches.advance().map_err(|fault| self.in_file(part, fault))? {
                 cx.task.yield_now()?;
@@ -157,7 +150,7 @@ impl Source for Read {
 
         // A page of each column is too much. A few columns at a time are read whole and put aside.
         let step = (8 * rows).min(crate::exec::BATCH_ROWS);
-        let _batch = cx.lease("batches", step * Needs::width(&needs))?;
+        let _batch = cx.lease("batches", 2 * step * Needs::width(&needs))?;
         let (mut sets, mut start) = (Vec::new(), 0);
         while start < needs.len() {
             let fits =
@@ -174,15 +167,16 @@ impl Source for Read {
             start = set.end;
         }
         for _ in part.rows.clone().step_by(step) {
-            let each = sets.iter_mut().map(|set| set.next().expect("each has all the rows"));
-            let each = each.collect::<Res<Vec<RecordBatch>>>()?;
-            let columns = each.iter().flat_map(RecordBatch::columns).cloned().collect();
-            for mut batch in
-                batch::slices(batch::make(&self.schema, columns, each[0].num_rows())?, rows)
-            {
-                cx.task.yield_now()?;
-                self.send(&mut sieve, &mut batch, out)?;
+            let mut columns = Vec::new();
+            for set in &mut sets {
+                // Copied, since a pinned part of each set would take far more than its rows.
+                for column in set.next().expect("each has all the rows")?.columns() {
+                    columns.push(batch::owned(column)?);
+                }
             }
+            cx.task.yield_now()?;
+            let rows = columns[0].len();
+            self.send(&mut sieve, &mut batch::make(&self.schema, columns, rows)?, out)?;
         }
         Ok(())
     }

@@ -5,7 +5,9 @@
 //! what pair would start at every byte, which leaves one load from each pair to the next.
 
 use std::hint::select_unpredictable as pick;
+use std::io::{self, BufRead, Read};
 
+use super::runs::varint;
 use crate::fault::{Res, refuse};
 
 const WINDOW: usize = 1024;
@@ -69,7 +71,11 @@ fn element(input: &[u8], from: usize, out: &mut [u8], to: usize) -> Option<(usiz
         return Some((next, to + len));
     }
     let both = out.get_mut(to.checked_sub(back).filter(|_| back > 0)?..to + len)?;
-    (0..len).for_each(|at| both[back + at] = both[at]);
+    if len <= back {
+        both.copy_within(..len, back);
+    } else {
+        (0..len).for_each(|at| both[back + at] = both[at]);
+    }
     Some((next, to + len))
 }
 
@@ -128,6 +134,70 @@ fn words(input: &[u8], len: usize) -> Option<Vec<u8>> {
     (to == len).then_some(out)
 }
 
+/// Decompresses a page as it is read. `snap` can do that only for the framed format.
+pub struct Stream<R> {
+    input: R,
+    /// The latest bytes, which copies are made from, and how many of them have been handed out.
+    out: Vec<u8>,
+    given: usize,
+    /// How much of a literal is still to come.
+    literal: u64,
+}
+
+impl<R: BufRead> Stream<R> {
+    /// Sixteen times as far as the reference compressor ever reaches back.
+    const KEPT_BYTES: usize = 1 << 20;
+    const STEP_BYTES: usize = 64 << 10;
+
+    pub fn new(mut input: R) -> io::Result<Self> {
+        varint(&mut (&mut input).bytes().map_while(Result::ok))
+            .ok_or(io::ErrorKind::InvalidData)?;
+        Ok(Self { input, out: Vec::new(), given: 0, literal: 0 })
+    }
+
+    fn step(&mut self) -> io::Result<()> {
+        if self.out.len() > 2 * Self::KEPT_BYTES {
+            self.out.drain(..self.out.len() - Self::KEPT_BYTES);
+        }
+        self.given = self.out.len();
+        while self.out.len() < self.given + Self::STEP_BYTES && !self.input.fill_buf()?.is_empty() {
+            if self.literal > 0 {
+                let ready = self.input.fill_buf()?;
+                let len = self.literal.min(ready.len() as u64) as usize;
+                self.out.extend_from_slice(&ready[..len]);
+                self.input.consume(len);
+                self.literal -= len as u64;
+                continue;
+            }
+            let mut head = [0; 5];
+            self.input.read_exact(&mut head[..1])?;
+            let extra =
+                [usize::from(head[0] >> 2).saturating_sub(59), 1, 2, 4][usize::from(head[0] & 3)];
+            self.input.read_exact(&mut head[1..=extra])?;
+            if head[0] & 3 == 0 {
+                let long = u32::from_le_bytes(*head.last_chunk().expect("it has four more"));
+                self.literal = 1 + if extra == 0 { u64::from(head[0] >> 2) } else { long.into() };
+                continue;
+            }
+            let to = self.out.len();
+            self.out.resize(to + 64, 0);
+            let (_, end) =
+                element(&head, 0, &mut self.out, to).ok_or(io::ErrorKind::InvalidData)?;
+            self.out.truncate(end);
+        }
+        Ok(())
+    }
+}
+
+impl<R: BufRead> Read for Stream<R> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.given == self.out.len() {
+            self.step()?;
+        }
+        (&self.out[self.given..]).read(bytes).inspect(|len| self.given += len)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,11 +215,21 @@ mod tests {
             let page = Vec::from_iter((0..round * 23).flat_map(|_| value()));
             let mut packed = snap::raw::Encoder::new().compress_vec(&page).unwrap();
             assert_eq!(decompress(&packed, true).unwrap(), page);
+            let streamed = |packed: &[u8]| {
+                let mut all = Vec::new();
+                Stream::new(packed)
+                    .and_then(|mut stream| stream.read_to_end(&mut all))
+                    .ok()
+                    .map(|_| all)
+            };
+            assert_eq!(streamed(&packed).unwrap(), page);
             fast += usize::from(words(&packed, page.len()).is_some());
             for _ in 0..8 {
                 let at = rng.usize(..packed.len());
                 packed[at] = rng.u8(..);
                 let theirs = || snap::raw::Decoder::new().decompress_vec(&packed).ok();
+                let ours = streamed(&packed);
+                assert!(theirs().is_none_or(|theirs| ours == Some(theirs)));
                 if let Some(ours) = len(&packed).ok().and_then(|len| words(&packed, len)) {
                     assert_eq!(Some(ours), theirs());
                 }

@@ -7,8 +7,8 @@ use arrow::array::{ArrayData, ArrayRef, BinaryViewArray, make_array, make_view};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use bytes::Bytes;
-use parquet::basic::Type;
-use parquet::schema::types::ColumnDescriptor;
+use parquet::basic::{Encoding, Type};
+use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::fault::{Res, refuse};
 
@@ -30,8 +30,21 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// `None` for a column that is left to the library.
-    pub fn of(column: &ColumnDescriptor, to: &DataType) -> Option<Self> {
+    pub fn width(self) -> Option<usize> {
+        match self {
+            Self::Same(width) | Self::Widened(width) | Self::BigEndian(width) => Some(width),
+            Self::Bytes { .. } => None,
+        }
+    }
+
+    /// `None` for a chunk that is left to the library.
+    pub fn of(chunk: &ColumnChunkMetaData, to: &DataType) -> Option<Self> {
+        #[expect(deprecated)]
+        let is_known = |encoding| {
+            use Encoding::*;
+            matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED)
+        };
+        let column = chunk.encodings().all(is_known).then(|| chunk.column_descr())?;
         use DataType::*;
         Some(match (column.physical_type(), to) {
             _ if column.max_rep_level() > 0 || column.max_def_level() > 1 => return None,
@@ -63,13 +76,11 @@ impl Values {
     /// The first values of `bytes`, up to `most`.
     pub fn new(kind: Kind, bytes: Bytes, most: usize) -> Res<Self> {
         let (mut views, mut has_long, mut rest) = (Vec::new(), false, &bytes[..]);
-        let len = match kind {
-            Kind::Same(width) | Kind::Widened(width) | Kind::BigEndian(width) => {
-                most.min(bytes.len() / width)
-            }
-            Kind::Bytes { is_text } => {
+        let len = match kind.width() {
+            Some(width) => most.min(bytes.len() / width),
+            None => {
                 // The bytes of a short length are ASCII too.
-                let needs_check = is_text && !bytes.is_ascii();
+                let needs_check = kind == Kind::Bytes { is_text: true } && !bytes.is_ascii();
                 views.reserve(most.min(bytes.len() / 4));
                 while views.len() < most
                     && let Some((len, after)) = rest.split_first_chunk()

@@ -191,18 +191,23 @@ impl Group<'_> {
 
     pub fn push(&mut self, batch: RecordBatch, pieces: Pieces<'_>) -> Res {
         let (encode, most) = (self.encode, group_bytes(self.cx.sizes));
-        batch::each_slice(batch, 2 * self.cx.sizes.batch(), &mut |slice, bytes| {
-            let slice = batch::make(&encode.schema, slice.columns().to_vec(), slice.num_rows())?;
-            self.rows += slice.num_rows();
-            let is_full = if let [set] = &encode.sets[..] {
-                self.encode(set, slice.columns(), 0)? > most
-            } else {
-                self.pile.push(&slice, bytes);
-                self.cx.cover(&mut self.lease, self.pile.bytes())?;
-                self.pile.bytes() > 3 * most
-            };
-            if is_full || self.rows >= GROUP_ROWS_MAX { self.flush(pieces) } else { Ok(()) }
-        })
+        batch::each_slice(
+            batch,
+            if encode.sets.len() > 1 { most } else { most / 4 },
+            &mut |slice, bytes| {
+                let slice =
+                    batch::make(&encode.schema, slice.columns().to_vec(), slice.num_rows())?;
+                self.rows += slice.num_rows();
+                let is_full = if let [set] = &encode.sets[..] {
+                    self.encode(set, slice.columns(), 0)? > most
+                } else {
+                    self.pile.push(&slice, bytes);
+                    self.cx.cover(&mut self.lease, self.pile.bytes())?;
+                    self.pile.bytes() > 3 * most
+                };
+                if is_full || self.rows >= GROUP_ROWS_MAX { self.flush(pieces) } else { Ok(()) }
+            },
+        )
     }
 
     pub fn flush(&mut self, pieces: Pieces<'_>) -> Res {

@@ -16,9 +16,6 @@ use super::Format;
 use crate::exec::{Cx, Operator, Out, Sizes, Step, batch};
 use crate::fault::{Res, refuse};
 
-/// What a compressor takes at its default level.
-const PACKER_BYTES: usize = 2 << 20;
-
 /// Appends a field of CSV, in quotes if it would otherwise be read as something else.
 pub fn push_field(text: &mut Vec<u8>, field: &str, delimiter: u8) {
     let is_special =
@@ -159,7 +156,7 @@ impl Step for Encode {
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
-        4 * sizes.chunk() + if self.packing == Packing::Plain { 0 } else { PACKER_BYTES }
+        4 * sizes.chunk() + self.packing.packer_bytes()
     }
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
