@@ -17,7 +17,7 @@ use crate::fault::Res;
 /// The planner knows no more than this of a slice's first key.
 pub const MARK_BYTES_MAX: usize = 64;
 /// For each row that is being merged, beside its values and its key.
-const ROW_BYTES: usize = 36;
+const ROW_BYTES: usize = 40;
 
 #[derive(Serialize, Deserialize)]
 pub struct Slice {
@@ -153,11 +153,11 @@ impl Merging<'_> {
         let (keys, rows) = (self.merge.order.rows(&batch)?, batch.num_rows());
         self.next[run].0 += 1;
         keys.row(rows - 1).data().clone_into(&mut self.next[run].1);
-        let bytes = slice.unpacked_bytes as usize + keys.size() + ROW_BYTES * rows;
+        let bytes = slice.unpacked_bytes as usize + keys.size();
         let open = Open { run, at, batch, keys, sent: 0, bytes };
         let sent = self.start.map_or(0, |start| open.before(Some(start)));
         self.open.push(Open { sent, ..open });
-        Ok(bytes)
+        Ok(bytes + ROW_BYTES * rows)
     }
 
     /// Sends the rows of each open slice up to its end among `ends`.
@@ -168,7 +168,7 @@ impl Merging<'_> {
             keys.extend((open.sent..end).map(|row| open.keys.row(row).data()));
             bytes += open.bytes * (end - open.sent) / open.batch.num_rows();
         }
-        let _copies = self.cx.lease("merged rows", bytes / 2 * 3)?;
+        let _copies = self.cx.lease("merged rows", bytes / 2 * 3 + ROW_BYTES * keys.len())?;
         let order = positions(keys.len(), |row| keys[row], usize::MAX);
         let rows = self.cx.sizes.rows(bytes / 2 / keys.len().max(1));
         batch::slices(self.pile.take(Some(&order.into()))?, rows).try_for_each(out)?;

@@ -24,11 +24,11 @@ use crate::fault::Res;
 
 /// How many runs are merged at once, which holds a slice of each.
 fn fan_in(sizes: Sizes) -> usize {
-    (sizes.sort() / slice_bytes(sizes)).max(4)
+    (sizes.sort() / slice_bytes(sizes) / 5 * 3).max(4)
 }
 
 fn slice_bytes(sizes: Sizes) -> usize {
-    (sizes.sort() / 256).max(16 << 10)
+    (sizes.sort() / 320).max(12 << 10)
 }
 
 /// Ends a pipe by storing sorted runs.

@@ -103,7 +103,7 @@ impl<'a> Sorter<'a> {
         let (keys, order, sizes) = (&self.keys, self.sort(most), self.pile.row_bytes());
         let (mut hands, mut start, mut sum) = (Vec::new(), 0, 0);
         for (end, &row) in (1..).zip(order.values()) {
-            sum += sizes[row as usize] as usize + keys.row_len(row as usize);
+            sum += sizes[row as usize] as usize + keys.row_len(row as usize) + size_of::<usize>();
             if sum >= slice_bytes || end == order.len() {
                 hands.push(order.slice(start, end - start));
                 (start, sum) = (end, 0);

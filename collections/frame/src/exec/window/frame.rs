@@ -21,7 +21,7 @@ pub struct Input<'a> {
     pub keys: [&'a [Eval]; 2],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Frame {
     /// `None` reaches back to the start of the partition.
     before: Option<u64>,
@@ -78,6 +78,16 @@ impl Frame {
         };
         let (before, after) = (reach(&frame.start_bound, true)?, reach(&frame.end_bound, false)?);
         (!peers || before.and(after).is_none()).then_some(Self { before, after, peers })
+    }
+
+    /// The place of the last row that ties with each row.
+    pub fn last_peers(input: Input<'_>) -> Res<Queue<'_>> {
+        let states_of = |batch: &RecordBatch, seen: i64| {
+            Ok(Vec::from_iter(seen..seen + batch.num_rows() as i64))
+        };
+        let finish = |places: Vec<i64>| Ok(Arc::new(Int64Array::from(places)) as _);
+        Merging { states_of, and: i64::max, finish, of: DataType::Int64 }
+            .over(Self::UP_TO_PEERS, input)
     }
 
     /// The place of the row at which each row's frame starts.

@@ -15,7 +15,7 @@ use datafusion_physical_plan::InputOrderMode;
 use datafusion_physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
 
 use super::cursor::{Changes, Open, Queue};
-use super::frame::Input;
+use super::frame::{Frame, Input};
 use super::sliding::Sliding;
 use crate::exec::aggregate::{self, Groups};
 use crate::exec::eval::{Eval, physical};
@@ -42,10 +42,16 @@ enum Place {
 enum Kind {
     Rank(Rank),
     Place(Place, aggregate::Function, Sliding),
-    Shift { value: Eval, rows: i64, default: ScalarValue },
+    Shift {
+        value: Eval,
+        rows: i64,
+        default: ScalarValue,
+    },
     Whole(aggregate::Function),
     Sliding(Sliding),
     Hosted(Arc<dyn WindowExpr>, SchemaRef, Option<LexOrdering>),
+    /// A running aggregate, as it stands at the last row that ties with each.
+    AtLastPeer(Box<Function>),
 }
 
 pub struct Function {
@@ -92,7 +98,19 @@ impl Kind {
                     schema,
                 )?)));
             }
-            return Ok(Sliding::new(call, schema, of)?.map(Self::Sliding));
+            let own = Sliding::new(call, schema, of)?.map(Self::Sliding);
+            // DataFusion would hold all the rows that tie. These cost little to evaluate at each row.
+            let is_cheap = ["min", "max", "avg", "bool_and", "bool_or"].contains(&function.name());
+            if own.is_none() && is_cheap && Frame::new(frame) == Some(Frame::UP_TO_PEERS) {
+                let mut by_rows = call.clone();
+                by_rows.params.window_frame = datafusion_expr::WindowFrame::new(Some(true));
+                return Ok(Some(Self::AtLastPeer(Box::new(Function::new(
+                    &by_rows,
+                    schema,
+                    of.clone(),
+                )?))));
+            }
+            return Ok(own);
         }
         Ok(Some(match (call.fun.name(), &params.args[..]) {
             ("row_number", _) => Self::Rank(Rank::Row),
@@ -179,6 +197,9 @@ impl Function {
             Kind::Sliding(sliding) => sliding.values(Input { cx, open, keys })?,
             Kind::Shift { value, rows, default } => self.shift(value, *rows, default, open)?,
             Kind::Hosted(expr, schema, order) => hosted(expr, schema, order, of, cx, open)?,
+            Kind::AtLastPeer(running) => {
+                running.values(cx, open)?.at(Frame::last_peers(Input { cx, open, keys })?)
+            }
             Kind::Place(place, count, up_to_peers) => {
                 let mut sizes = self.whole(count, DataType::Int64, cx, open)?;
                 let mut places = match place {

@@ -1,6 +1,7 @@
 //! Goes through some columns of a part, a batch of rows at a time.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
@@ -12,7 +13,6 @@ use parquet::arrow::arrow_reader::{
 use parquet::file::metadata::ParquetMetaData;
 
 use super::column::Column;
-use super::file::Needs;
 use super::pages::Pages;
 use super::{ParquetFiles, Part};
 use crate::exec::filter::Rows;
@@ -49,20 +49,19 @@ impl<'a> Batches<'a> {
         files: &'a ParquetFiles,
         part: &'a Part,
         (pages, metadata): (&Arc<Pages>, &Arc<ParquetMetaData>),
-        (columns, needs): (&'a [usize], &[Needs]),
+        columns: &'a [usize],
         step: usize,
     ) -> Res<Self> {
         let (file, group) = (&files.files[part.file], metadata.row_group(0));
         let (shape, all_rows) = (&*file.shape, file.groups[part.group].rows);
         let (mut slots, mut others) = (Vec::new(), Vec::new());
-        for (&column, needs) in columns.iter().zip(needs) {
+        for &column in columns {
             let flat = files.typed.place(part.file, column).map(|place| {
                 Column::open(
                     cx,
                     pages,
                     &shape.chunks(group, place)[0],
                     shape.arrow.field(place).data_type(),
-                    needs.streams,
                 )
             });
             slots.push(flat.transpose()?.flatten().map_or_else(
@@ -108,7 +107,11 @@ impl<'a> Batches<'a> {
         let (rows, (others, stored)) = (self.rows.len(), &self.others);
         if rows > 0 && !others.is_empty() {
             let read = match &mut self.library {
-                Some(reader) => reader.next().transpose()?,
+                // The library panics on some damaged pages.
+                Some(reader) => match catch_unwind(AssertUnwindSafe(|| reader.next())) {
+                    Ok(read) => read.transpose()?,
+                    Err(_) => refuse!("a page is damaged"),
+                },
                 None => Some(batch::make(&batch::unnamed([]), Vec::new(), rows)?),
             };
             let Some(read) = read.filter(|read| read.num_rows() == rows) else {

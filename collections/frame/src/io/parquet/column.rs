@@ -29,18 +29,12 @@ enum Body {
     Streamed(Stream),
 }
 
-/// A column that has pages too large to hold.
-struct Large {
-    pages: Arc<Pages>,
-    chunk: ColumnChunkMetaData,
-    /// Where the next page starts.
-    next: u64,
-    dictionary: Option<Stashed>,
-}
-
 pub struct Column<'a> {
     cx: Cx<'a>,
-    large: Option<Large>,
+    file: Arc<Pages>,
+    chunk: ColumnChunkMetaData,
+    /// Where the next page starts. `pages` keeps step with it.
+    next: u64,
     pages: SerializedPageReader<Pages>,
     kind: Kind,
     of: DataType,
@@ -48,6 +42,7 @@ pub struct Column<'a> {
     snappy: Option<bool>,
     is_nullable: bool,
     dictionary: Option<Rc<Values>>,
+    stashed: Option<Stashed>,
     /// The rows of the present page that have not been read.
     ahead: Range<usize>,
     marks: Option<Runs>,
@@ -69,22 +64,18 @@ impl<'a> Column<'a> {
         pages: &Arc<Pages>,
         chunk: &ColumnChunkMetaData,
         of: &DataType,
-        streams: bool,
     ) -> Res<Option<Self>> {
         let Some(kind) = Kind::of(chunk, of) else { return Ok(None) };
-        let large = || Large {
-            pages: pages.clone(),
-            chunk: chunk.clone(),
-            next: chunk.byte_range().0,
-            dictionary: None,
-        };
         let snappy = (chunk.compression() == Compression::SNAPPY)
             .then(|| chunk.column_type() == Type::INT64);
         let codec = if snappy.is_some() { Compression::UNCOMPRESSED } else { chunk.compression() };
         let raw = chunk.clone().into_builder().set_compression(codec).build()?;
         Ok(Some(Self {
             cx,
-            large: streams.then(large),
+            file: pages.clone(),
+            chunk: chunk.clone(),
+            next: chunk.byte_range().0,
+            stashed: None,
             pages: SerializedPageReader::new(
                 pages.clone(),
                 &raw,
@@ -132,25 +123,23 @@ impl<'a> Column<'a> {
     /// Moves on by a page, which it decodes unless it ends before the row `wanted`.
     fn turn_page(&mut self, wanted: usize) -> Res {
         let start = self.ahead.end;
-        let next = self.pages.peek_next_page()?.ok_or_else(damaged)?;
-        let header = self.large.as_mut().map(|large| {
-            Header::read(&large.pages, large.next)
-                .inspect(|header| large.next = header.stored.end)
-                .ok_or_else(damaged)
-        });
-        if let Some(rows) =
-            next.num_levels.filter(|rows| !next.is_dict && rows.saturating_add(start) <= wanted)
+        let (first, len) = self.chunk.byte_range();
+        let header =
+            Header::read(&self.file, self.next).filter(|header| header.stored.end <= first + len);
+        let header = header.ok_or_else(damaged)?;
+        self.next = header.stored.end;
+        if let rows = header.values()
+            && !header.is_dictionary()
+            && start + rows <= wanted
         {
             self.ahead = start + rows..start + rows;
             return Ok(self.pages.skip_next_page()?);
         }
         self.ahead.start = start;
-        if let Some((header, large)) = header.transpose()?.zip(self.large.as_mut())
-            && header.is_streamed(&large.chunk, self.cx.sizes.page())
-        {
-            let (marks, stream) = header.open(&large.pages, &large.chunk).map_err(unreadable)?;
+        if header.is_streamed(&self.chunk, self.cx.sizes.page()) {
+            let (marks, stream) = header.open(&self.file, &self.chunk).map_err(unreadable)?;
             if header.is_dictionary() {
-                large.dictionary = Some(stream.stash(self.cx, header.values())?);
+                self.stashed = Some(stream.stash(self.cx, header.values())?);
             } else {
                 self.marks = marks.and_then(|marks| Runs::new(marks.into(), 1));
                 (self.ahead.end, self.body) = (start + header.values(), Body::Streamed(stream));
@@ -230,7 +219,7 @@ impl<'a> Column<'a> {
                     #[inline(always)]
                     || own[..count].iter().fold(0, |most, &code| most.max(code)),
                 );
-                match self.large.as_ref().and_then(|large| large.dictionary.as_ref()) {
+                match &self.stashed {
                     Some(stashed) => {
                         Rc::new(stashed.values(self.cx, self.kind, &mut own[..count])?)
                     }

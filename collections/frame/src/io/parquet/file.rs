@@ -110,26 +110,24 @@ impl Shape {
         place: usize,
         sizes: Sizes,
     ) -> Needs {
-        let mut needs = Needs { pages: 0, width: self.width(group, place), streams: false };
-        for chunk in self.chunks(group, place) {
+        let bytes = |chunk: &ColumnChunkMetaData| {
             let size = chunk.uncompressed_size().clamp(0, 1 << 40) as usize;
             let most = Kind::of(chunk, self.arrow.field(place).data_type())
                 .map_or(usize::MAX, |_| sizes.page());
             let measured = (size > MEASURED_BYTES_MIN).then(|| large::measure(pages, chunk, most));
-            let (bytes, streams) = measured.flatten().unwrap_or((size, false));
-            (needs.pages, needs.streams) = (needs.pages + bytes + (4 << 10), streams);
+            measured.flatten().unwrap_or(size) + (4 << 10)
+        };
+        Needs {
+            pages: self.chunks(group, place).iter().map(bytes).sum(),
+            width: self.width(group, place),
         }
-        needs
     }
 }
 
 /// What reading a column takes.
-#[derive(Default)]
 pub struct Needs {
     pub pages: usize,
     pub width: usize,
-    /// Whether some of its pages are too large to hold.
-    pub streams: bool,
 }
 
 impl Needs {

@@ -1,4 +1,4 @@
-//! Pages that are too large to hold, which are read as streams. Writers make them of long strings, and
+//! The headers of pages, and the pages that are too large to hold, which are read as streams. Writers make them of long strings, and
 //! some of whole chunks.
 
 use std::io::{self, BufReader, Read};
@@ -130,22 +130,21 @@ impl Header {
 }
 
 /// The most that reading a chunk holds at once: the dictionary, a page, and the next as it is
-/// decompressed. Also whether any page is larger than `most`, and streamed.
-pub fn measure(pages: &Pages, chunk: &ColumnChunkMetaData, most: usize) -> Option<(usize, bool)> {
+/// decompressed. A page of more than `most` bytes is streamed if it can be.
+pub fn measure(pages: &Pages, chunk: &ColumnChunkMetaData, most: usize) -> Option<usize> {
     let ((mut at, len), mut dictionary, mut last) = (chunk.byte_range(), 0, 0);
-    let (end, mut peak, mut streams) = (at + len, 0, false);
+    let (end, mut peak) = (at + len, 0);
     while at < end {
         let header = Header::read(pages, at)?;
-        let is_streamed = header.is_streamed(chunk, most);
-        let (size, stored) = match is_streamed {
+        let (size, stored) = match header.is_streamed(chunk, most) {
             true => (STREAM_BYTES + header.values() / 4, 0),
             false => (header.size, (header.stored.end - header.stored.start) as usize),
         };
         peak = peak.max(dictionary + last + size + stored);
         (dictionary, last) = if header.is_dictionary() { (size, 0) } else { (dictionary, size) };
-        (at, streams) = (header.stored.end, streams || is_streamed);
+        at = header.stored.end;
     }
-    Some((peak, streams))
+    Some(peak)
 }
 
 pub fn unreadable(cause: io::Error) -> crate::fault::Fault {

@@ -77,7 +77,7 @@ impl Read {
         let shape = &self.files.files[part.file].shape;
         let needs = |&column: &usize| match self.files.typed.place(part.file, column) {
             Some(place) => shape.needs(pages, group, place, sizes),
-            None => Needs { width: 16, ..Needs::default() },
+            None => Needs { pages: 0, width: 16 },
         };
         self.columns.iter().map(needs).collect()
     }
@@ -125,14 +125,8 @@ impl Source for Read {
                           step,
                           visit: &mut dyn FnMut(&mut Batches<'_>) -> Res| {
             let mut lease = cx.lease("Parquet pages", Needs::memory(&needs[set.clone()], step))?;
-            let batches = Batches::new(
-                cx,
-                &self.files,
-                part,
-                (&pages, &metadata),
-                (&self.columns[set.clone()], &needs[set]),
-                step,
-            );
+            let batches =
+                Batches::new(cx, &self.files, part, (&pages, &metadata), &self.columns[set], step);
             let mut batches = batches.map_err(|fault| self.in_file(part, fault))?;
             while batches.advance().map_err(|fault| self.in_file(part, fault))? {
                 cx.task.yield_now()?;
