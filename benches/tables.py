@@ -31,13 +31,19 @@ SORT = "select * from a order by v"
 
 def noise(keys: Any) -> Any:
     """A large number for each key, and a different one for each."""
-    return (keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) & np.uint64(2**63 - 1)).astype(np.int64)
+    return (keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) & np.uint64(2**63 - 1)).astype(
+        np.int64
+    )
 
 
 def keys(rows: int, kind: str) -> Iterator[Any]:
     """Each of 0..rows once, in a scattered order. `hot` has 0 in place of the odd ones."""
     for start in range(0, rows, 1_000_000):
-        own = np.arange(start, min(rows, start + 1_000_000)) * (7_919 if kind == "other" else PRIME) % rows
+        own = (
+            np.arange(start, min(rows, start + 1_000_000))
+            * (7_919 if kind == "other" else PRIME)
+            % rows
+        )
         yield np.where(own % 2 == 1, 0, own) if kind == "hot" else own
 
 
@@ -45,7 +51,9 @@ def table(folder: Path, rows: int, kind: str) -> Path:
     def batch(k: Any) -> Any:
         text = np.stack([noise(k), noise(k + 1), noise(k + 2)], axis=1).view(np.uint8) % 26 + 97
         strings = pa.array(text.view("S24").ravel()).cast(pa.string())
-        return pa.table({"k": noise(k) ^ 12345, "v": noise(k), "x": noise(k) / 2.0**64, "s": strings})
+        return pa.table(
+            {"k": noise(k) ^ 12345, "v": noise(k), "x": noise(k) / 2.0**64, "s": strings}
+        )
 
     return written(folder / f"{kind}-{rows}.parquet", lambda: map(batch, keys(rows, kind)))
 
@@ -66,16 +74,32 @@ def run(name: str, query: str, tables: dict[str, Path], limit_mib: int, out: Pat
     for path in tables.values():
         subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
     options = [f"--memory-limit={limit_mib}MiB", f"--out={out}", "--overwrite"]
-    command = [str(COMMAND), "sql", query, *options, *(f"--table={key}={path}" for key, path in tables.items())]
+    command = [
+        str(COMMAND),
+        "sql",
+        query,
+        *options,
+        *(f"--table={key}={path}" for key, path in tables.items()),
+    ]
     began = time.perf_counter()
-    done = subprocess.run(["/usr/bin/time", "-f", "%M", "timeout", "600", *command], stderr=subprocess.PIPE, text=True)
-    seconds, peak = time.perf_counter() - began, int(done.stderr.split()[-1]) / 1024
-    print(f"{name:32} {seconds:7.2f} s {peak:6.0f} of {limit_mib} MiB", flush=True)
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%U %M", "timeout", "600", *command],
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    seconds, (user, peak_kib) = time.perf_counter() - began, done.stderr.split()[-2:]
+    peak = int(peak_kib) / 1024
+    print(
+        f"{name:32} {seconds:7.2f} s, {user:>6} s of user time, {peak:5.0f} of {limit_mib} MiB",
+        flush=True,
+    )
     if done.returncode or peak > limit_mib:
         sys.exit(done.stderr)
 
 
-def answer(name: str, query: str, tables: dict[str, Path], limit_mib: int, expected: list[Any]) -> None:
+def answer(
+    name: str, query: str, tables: dict[str, Path], limit_mib: int, expected: list[Any]
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out.csv")
         run(name, query, tables, limit_mib, out)
@@ -121,7 +145,9 @@ def shapes(folder: Path) -> None:
         return pa.table({f"c{at}": noise(np.arange(rows) + at) for at in range(count)})
 
     def strings() -> Iterator[Any]:
-        yield pa.table({"c0": pa.array((f"{row:07} " * 25_000 for row in range(4_000)), pa.large_string())})
+        yield pa.table(
+            {"c0": pa.array((f"{row:07} " * 25_000 for row in range(4_000)), pa.large_string())}
+        )
 
     makers: dict[str, Callable[[], Iterator[Any]]] = {
         "one row group of 1 GB": lambda: iter([columns(4, 32_000_000)]),

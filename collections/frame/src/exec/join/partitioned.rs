@@ -15,6 +15,9 @@ use crate::exec::store::{self, Piece, Stored};
 use crate::exec::{BATCH_ROWS, Cx, Engine, Out, Rel, Sizes, Source, batch};
 use crate::fault::Res;
 
+/// Reading a bucket this many times costs less than exchanging it and its partner again.
+const BLOCKS_MAX: u64 = 4;
+
 type Pair = [Vec<Piece>; 2];
 
 struct Buckets(Arc<Spec>, Vec<Pair>);
@@ -22,6 +25,11 @@ struct Buckets(Arc<Spec>, Vec<Pair>);
 /// What building a bucket takes.
 fn cost(pieces: &[Piece]) -> u64 {
     store::bytes(pieces) + 20 * store::rows(pieces)
+}
+
+/// The most of a bucket that is built at once.
+fn block_bytes(sizes: Sizes) -> usize {
+    sizes.bucket() / 2 * 3
 }
 
 /// The side to build.
@@ -44,11 +52,11 @@ impl Source for Buckets {
 
     fn memory(&self, sizes: Sizes) -> usize {
         let largest = self.1.iter().map(|pair| cost(&pair[smaller(pair)])).max().unwrap_or(0);
-        4 * (largest as usize).min(sizes.bucket()) + sizes.run()
+        (largest as usize).min(block_bytes(sizes)) / 2 * 5 + sizes.run()
     }
 
-    /// If even the smaller side is too large, as with a hot key, it is built a block at a time, and
-    /// the other is read once for each.
+    /// If even the smaller side is too large, it is built a block at a time, and the other is read
+    /// once for each.
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
         let (spec, pair) = (&*self.0, &self.1[partition]);
         let (built, mut lease) = (smaller(pair), cx.lease("join bucket", 0)?);
@@ -56,7 +64,7 @@ impl Source for Buckets {
         let (mut matches, tracks) = (Vec::new(), spec.alone[1 - built] != Alone::None);
         loop {
             let mut pile = Pile::new(spec.sides[built].clone());
-            while pile.bytes() + 20 * pile.rows() <= cx.sizes.bucket()
+            while pile.bytes() + 20 * pile.rows() <= block_bytes(cx.sizes)
                 && let Some(batch) = rest.next().transpose()?
             {
                 pile.push(&batch, batch::bytes(&batch));
@@ -147,7 +155,9 @@ impl Engine {
             if !matters(&pair) {
                 continue;
             }
-            if least <= self.sizes.bucket() as u64 || pass >= PASSES_MAX || spec.keys[0].is_empty()
+            if least <= BLOCKS_MAX * block_bytes(self.sizes) as u64
+                || pass >= PASSES_MAX
+                || spec.keys[0].is_empty()
             {
                 done.push(pair);
                 continue;
