@@ -1,7 +1,8 @@
 """Tables larger than memory, through the `tidemill` command: `tables.py DIR [CASE ...]`.
 
 It writes its inputs to DIR once (10 GB), checks every answer against NumPy's, and prints each run's
-time and its peak memory as the kernel counted it. The cases are `joins`, `sweep`, `growth` and `shapes`.
+time and its peak memory as the kernel counted it.
+The cases are `joins`, `sweep`, `growth` and `shapes`.
 """
 
 import argparse
@@ -22,8 +23,8 @@ COMMAND = Path(__file__).parent.parent / "target/release/tidemill"
 ROWS = 48_000_000  # of 64 bytes each
 PRIME = 1_000_003
 
-JOIN = """select count(*), sum(a.v % 1000 + b.v % 1000), sum(length(a.s) + length(b.s)), max(a.x + b.x) < 2
-    from a join b on a.k = b.k"""
+JOIN = """select count(*), sum(a.v % 1000 + b.v % 1000), sum(length(a.s) + length(b.s)),
+    max(a.x + b.x) < 2 from a join b on a.k = b.k"""
 GROUP = """select count(*), sum(n * n), sum(most % 1000), sum(length(s))
     from (select s, count(*) n, max(v) most from a group by s)"""
 SORT = "select * from a order by v"

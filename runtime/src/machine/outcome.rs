@@ -5,6 +5,8 @@ use super::walk::Ready;
 use super::{Attempt, Attempts, Flow, Instruction, Machine, Outcome, Running, Ticket};
 use crate::{Demand, Error};
 
+const CROWDED_ATTEMPTS_MAX: u8 = 8;
+
 /// What the attempts of one batch have in common.
 #[derive(Clone, Copy)]
 struct Terms {
@@ -112,16 +114,16 @@ impl Machine {
                 return Ok(());
             }
             Outcome::Refused { bytes } => {
-                if demand.once || terms.alone_with.is_some() || bytes > self.reading.capacity {
-                    let offered = terms.alone_with.unwrap_or(u64::MAX).min(self.reading.capacity);
-                    return Err(match bytes > offered {
-                        true => too_large(&name(flow), bytes, offered),
-                        false => crowded_out(
-                            &name(flow),
-                            bytes,
-                            (self.reading.free.max(0) as u64).min(bytes.saturating_sub(1)),
-                        ),
-                    });
+                let offered = terms.alone_with.unwrap_or(u64::MAX).min(self.reading.capacity);
+                if bytes > offered {
+                    return Err(too_large(&name(flow), bytes, offered));
+                }
+                // One that was alone lost memory that it had been given, which may come back.
+                if demand.once
+                    || (terms.alone_with.is_some() && run.attempt >= CROWDED_ATTEMPTS_MAX)
+                {
+                    let free = (self.reading.free.max(0) as u64).min(bytes.saturating_sub(1));
+                    return Err(crowded_out(&name(flow), bytes, free));
                 }
                 Ready { bytes_min: bytes.max(run.bytes_min + 1), ..run }
             }

@@ -5,79 +5,56 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::row::Rows;
-use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
 
 use super::order::{Order, positions};
+use super::run::{Cursor, Place, Run, Spot, start_of};
 use crate::exec::pile::Pile;
-use crate::exec::store::{Decoder, share};
+use crate::exec::store::Decoder;
 use crate::exec::{Cx, Out, Reader, Sizes, Source, batch};
 use crate::fault::Res;
 
-/// The planner knows no more than this of a slice's first key.
-pub const MARK_BYTES_MAX: usize = 64;
 /// For each row that is being merged, beside its values and its key.
 const ROW_BYTES: usize = 40;
-
-#[derive(Serialize, Deserialize)]
-pub struct Slice {
-    /// The start of its first key. One of the greatest length may have been cut short.
-    pub mark: Box<[u8]>,
-    pub chunk: u32,
-    /// Its place in that chunk.
-    pub bytes: std::ops::Range<u64>,
-    pub unpacked_bytes: u64,
-}
-
-pub struct Run {
-    pub input: u64,
-    pub slices: Vec<Slice>,
-}
-
-/// A place in the merged order: a key, a run and a slice. Equal keys are in the order of their runs,
-/// so a border can lie among them.
-type Place<'a> = (&'a [u8], usize, usize);
 
 pub struct Merge {
     order: Arc<Order>,
     schema: SchemaRef,
     runs: Vec<Run>,
-    /// The run and the slice at which each range starts, and how many bytes it has in chunks.
-    ranges: Vec<((u32, u32), u64)>,
-    largest_slices: usize,
+    /// The run and the sample at which each range starts, and about how many bytes it has in chunks.
+    ranges: Vec<((usize, usize), u64)>,
 }
 
-/// A place that no row of a slice comes before. No key is the start of another, so a mark that was
-/// cut short comes before every row that starts with it.
-fn start_of(runs: &[Run], run: usize, at: usize) -> Place<'_> {
-    let mark = &*runs[run].slices[at].mark;
-    if mark.len() < MARK_BYTES_MAX { (mark, run, at) } else { (mark, 0, 0) }
+fn sampled(runs: &[Run], (run, at): (usize, usize)) -> Place<'_> {
+    let sample = &runs[run].samples[at];
+    start_of(&sample.mark, run, sample.spot)
 }
 
 impl Merge {
     pub fn new(order: Arc<Order>, schema: SchemaRef, runs: Vec<Run>, sizes: Sizes) -> Self {
-        let all = (0..)
-            .zip(&runs)
-            .flat_map(|(run, own)| (0..own.slices.len() as u32).map(move |at| (run, at)));
-        let start = |(run, at): (u32, u32)| start_of(&runs, run as usize, at as usize);
+        let all = runs
+            .iter()
+            .enumerate()
+            .flat_map(|(run, own)| (0..own.samples.len()).map(move |at| (run, at)));
         let mut borders = Vec::from_iter(all);
-        borders.sort_by_key(|&border| start(border));
+        borders.sort_by_key(|&border| sampled(&runs, border));
         let total: u64 =
-            runs.iter().flat_map(|run| &run.slices).map(|slice| slice.unpacked_bytes).sum();
-        let most = (total / (2 * sizes.threads as u64)).max(1 << 20).min(sizes.sort() as u64 / 2);
+            runs.iter().flat_map(|run| &run.samples).map(|sample| sample.unpacked_bytes).sum();
+        let most = (total / (2 * sizes.threads as u64)).max(1 << 20).min(sizes.sort() as u64 / 3);
         let (mut ranges, mut sum) = (Vec::<(_, u64)>::new(), 0);
         for border in borders {
-            let slice = &runs[border.0 as usize].slices[border.1 as usize];
-            if ranges.last().is_none_or(|last| sum >= most && start(last.0) < start(border)) {
+            if ranges
+                .last()
+                .is_none_or(|last| sum >= most && sampled(&runs, last.0) < sampled(&runs, border))
+            {
                 sum = 0;
                 ranges.push((border, 0));
             }
-            sum += slice.unpacked_bytes;
-            ranges.last_mut().expect("there is one").1 += slice.bytes.end - slice.bytes.start;
+            let sample = &runs[border.0].samples[border.1];
+            sum += sample.unpacked_bytes;
+            ranges.last_mut().expect("there is one").1 += sample.bytes;
         }
-        let largest =
-            |run: &Run| run.slices.iter().map(|slice| slice.unpacked_bytes as usize).max();
-        Self { largest_slices: runs.iter().filter_map(largest).sum(), order, schema, runs, ranges }
+        Self { order, schema, runs, ranges }
     }
 
     pub fn reads(&self, input: u64) -> bool {
@@ -86,16 +63,14 @@ impl Merge {
 
     /// Where a range starts, if there is one.
     fn border(&self, range: usize) -> Option<Place<'_>> {
-        self.ranges
-            .get(range)
-            .map(|&((run, at), _)| start_of(&self.runs, run as usize, at as usize))
+        self.ranges.get(range).map(|range| sampled(&self.runs, range.0))
     }
 }
 
 /// A slice that has been read, and not yet sent on whole.
 struct Open {
     run: usize,
-    at: usize,
+    at: Spot,
     batch: RecordBatch,
     keys: Rows,
     sent: usize,
@@ -126,7 +101,7 @@ struct Merging<'a> {
     /// Rows before this are another task's.
     start: Option<Place<'a>>,
     /// For each run, its next slice and the last key before that, if that has been read.
-    next: Vec<(usize, Vec<u8>)>,
+    next: Vec<(Cursor<'a>, Vec<u8>)>,
     open: Vec<Open>,
     pile: Pile,
     lease: Lease,
@@ -135,29 +110,59 @@ struct Merging<'a> {
 impl Merging<'_> {
     /// A place that no unread row comes before, and the run that may have a row there.
     fn frontier(&self) -> Option<(Place<'_>, usize)> {
-        let runs = &self.merge.runs;
-        let unread =
-            self.next.iter().enumerate().filter(|(run, next)| next.0 < runs[*run].slices.len());
-        unread.map(|(run, (at, last))| (start_of(runs, run, *at).max((last, run, *at)), run)).min()
+        let bounds = self.next.iter().enumerate().filter_map(|(run, (cursor, last))| {
+            Some((
+                start_of(&cursor.slice()?.mark, run, cursor.spot).max((last, run, cursor.spot)),
+                run,
+            ))
+        });
+        bounds.min()
     }
 
     /// Reads the next slice of a run, and returns its size.
     fn load(&mut self, run: usize) -> Res<usize> {
-        let (own, at, task) = (&self.merge.runs[run], self.next[run].0, self.cx.task);
-        let slice = &own.slices[at];
-        let held: usize = self.open.iter().map(|open| open.bytes).sum();
-        self.cx.cover(&mut self.lease, held + 2 * slice.unpacked_bytes as usize)?;
-        let chunk = &self.cx.chunks(own.input)[slice.chunk as usize];
-        let pinned = task.pin_range(chunk, slice.bytes.start as usize..slice.bytes.end as usize)?;
-        let batch = self.decoder.all(share(pinned))?.remove(0);
+        let lists = self.next.iter().map(|next| next.0.memory());
+        let held: usize = lists.chain(self.open.iter().map(|open| open.bytes)).sum();
+        let (cursor, last) = &mut self.next[run];
+        let (at, unpacked) = (cursor.spot, cursor.slice().expect("it is unread").unpacked_bytes);
+        self.cx.cover(&mut self.lease, held + 3 * unpacked)?;
+        let packed = cursor.read(self.cx)?;
+        // Some columns show the packed bytes, and others have copies.
+        let (beside, batch) = (packed.len() / 2, self.decoder.all(packed)?.remove(0));
         let (keys, rows) = (self.merge.order.rows(&batch)?, batch.num_rows());
-        self.next[run].0 += 1;
-        keys.row(rows - 1).data().clone_into(&mut self.next[run].1);
-        let bytes = slice.unpacked_bytes as usize + keys.size();
+        cursor.advance(self.cx)?;
+        keys.row(rows - 1).data().clone_into(last);
+        let bytes = unpacked + beside + keys.size();
         let open = Open { run, at, batch, keys, sent: 0, bytes };
         let sent = self.start.map_or(0, |start| open.before(Some(start)));
         self.open.push(Open { sent, ..open });
         Ok(bytes + ROW_BYTES * rows)
+    }
+
+    /// How far each open slice has rows before `bound`, or before a nearer place if those are too many
+    /// to merge at once. Also whether it is all of them.
+    fn ends(&self, bound: Option<Place<'_>>) -> (Vec<usize>, bool) {
+        let before = |bound| Vec::from_iter(self.open.iter().map(|open| open.before(bound)));
+        let (mut ends, mut are_all) = (before(bound), true);
+        loop {
+            let both = || self.open.iter().zip(&ends);
+            let bytes = both().map(|(open, end)| {
+                (end - open.sent) * (open.bytes / open.batch.num_rows() + ROW_BYTES)
+            });
+            match both().max_by_key(|(open, end)| *end - open.sent) {
+                Some((open, end))
+                    if end - open.sent > 1 && bytes.sum::<usize>() > self.cx.sizes.sort() / 8 =>
+                {
+                    let middle = open.keys.row(open.sent.midpoint(*end)).data();
+                    let nearer = before(Some((middle, open.run, open.at)));
+                    if both().zip(&nearer).all(|((open, _), &end)| end == open.sent) {
+                        return (ends, are_all);
+                    }
+                    (ends, are_all) = (nearer, false);
+                }
+                _ => return (ends, are_all),
+            }
+        }
     }
 
     /// Sends the rows of each open slice up to its end among `ends`.
@@ -180,9 +185,11 @@ impl Merging<'_> {
     /// Sends the rows that come before `end`.
     fn advance(&mut self, end: Option<Place<'_>>, out: Out<'_>) -> Res {
         let is_inside = |(place, _): &(Place<'_>, usize)| end.is_none_or(|end| *place < end);
+        let mut has_backlog = false;
         loop {
             let mut loaded = 0;
-            while loaded < self.cx.sizes.sort() / 16
+            while !has_backlog
+                && loaded < self.cx.sizes.sort() / 16
                 && let Some((_, run)) = self.frontier().filter(is_inside)
             {
                 loaded += self.load(run)?;
@@ -190,11 +197,10 @@ impl Merging<'_> {
             self.cx.task.yield_now()?;
             self.open.sort_by_key(|open| (open.run, open.at));
             let frontier = self.frontier().filter(is_inside).map(|(place, _)| place);
-            let is_last = frontier.is_none();
-            self.send(
-                &Vec::from_iter(self.open.iter().map(|open| open.before(frontier.or(end)))),
-                out,
-            )?;
+            let (ends, are_all) = self.ends(frontier.or(end));
+            let is_last = are_all && frontier.is_none();
+            has_backlog = !are_all;
+            self.send(&ends, out)?;
             if is_last {
                 return Ok(());
             }
@@ -216,7 +222,7 @@ impl Source for Merge {
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
-        2 * self.largest_slices + sizes.sort() / 4
+        2 * self.runs.iter().map(|run| run.slice_bytes_max).sum::<usize>() + sizes.sort() / 4
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
@@ -225,20 +231,13 @@ impl Source for Merge {
 
     fn reader<'a>(&'a self, cx: Cx<'a>) -> Res<Reader<'a>> {
         let start = self.border(cx.first_partition);
-        let first = |run: usize| {
-            let slices = &self.runs[run].slices;
-            let is_before = |slice: &Slice| {
-                let at = slices.element_offset(slice).expect("it is one of them");
-                Some(start_of(&self.runs, run, at)) < start
-            };
-            (slices.partition_point(is_before).saturating_sub(1), Vec::new())
-        };
+        let first = |(number, run)| Ok((Cursor::new(cx, run, number, start)?, Vec::new()));
         let mut merging = Merging {
             merge: self,
             cx,
             decoder: Decoder::new(&self.schema)?,
             start,
-            next: (0..self.runs.len()).map(first).collect(),
+            next: self.runs.iter().enumerate().map(first).collect::<Res<_>>()?,
             open: Vec::new(),
             pile: Pile::refilled(self.schema.clone(), 1),
             lease: cx.lease("rows to merge", 0)?,

@@ -3,6 +3,7 @@
 
 mod merge;
 mod order;
+mod run;
 
 use std::sync::Arc;
 
@@ -13,12 +14,12 @@ use datafusion_common::DFSchema;
 use datafusion_expr::SortExpr;
 use tidemill_runtime::spill::{Lease, codec};
 
-use merge::{MARK_BYTES_MAX, Merge, Run, Slice};
+use merge::Merge;
 pub use order::{Order, Sorter};
+use run::{MARK_BYTES_MAX, Run};
 
 use super::batch::Stride;
 use super::pile::Pile;
-use super::store::Encoded;
 use super::{BATCH_ROWS, Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
 use crate::fault::Res;
 
@@ -139,29 +140,8 @@ impl Operator for Making<'_> {
         if self.sorter.rows() == 0 {
             return Ok(());
         }
-        let (cx, mut note, mut encoded) = (self.cx, Vec::<Slice>::new(), Vec::new());
-        let send =
-            |encoded: &[Encoded]| Encoded::send(encoded, cx.task, cx.data_port(), cx.sizes.chunk());
         let mark = |key: &[u8]| key[..key.len().min(MARK_BYTES_MAX)].into();
-        let (mut chunk, mut at) = (0, 0);
-        for (mark, slice) in self.sorter.deal(self.step.most, slice_bytes(cx.sizes), mark)? {
-            let len = slice.len() as u64;
-            if at > 0 && at + len > cx.sizes.chunk() as u64 {
-                cx.task.yield_now()?;
-                send(&std::mem::take(&mut encoded))?;
-                (chunk, at) = (chunk + 1, 0);
-            }
-            note.push(Slice {
-                mark,
-                chunk,
-                bytes: at..at + len,
-                unpacked_bytes: slice.bytes as u64,
-            });
-            encoded.push(slice);
-            at += len;
-        }
-        send(&encoded)?;
-        cx.note(&note)
+        Run::send(self.cx, self.sorter.deal(self.step.most, slice_bytes(self.cx.sizes), mark)?)
     }
 }
 
@@ -196,8 +176,7 @@ impl Engine {
                 let group: Vec<Run> = rest.by_ref().take(fan_in.min(surplus + 1)).collect();
                 surplus -= group.len() - 1;
                 let (parts, more) = self.runs(merged(group, &inputs).end(step(true))).await?;
-                let slices = parts.into_iter().flat_map(|part| part.slices).collect();
-                longer.push(Run { input: more[0].id, slices });
+                longer.extend(parts.into_iter().reduce(Run::and));
                 inputs.extend(more);
             }
             runs = longer.into_iter().chain(rest).collect();
@@ -211,10 +190,9 @@ impl Engine {
         for ran in self.run(rel).await? {
             let (input, mut chunks) = (Input::new(ran.data), 0);
             for note in ran.notes {
-                let mut slices: Vec<Slice> = codec::decode(&note)?;
-                slices.iter_mut().for_each(|slice| slice.chunk += chunks);
-                chunks = slices.last().map_or(chunks, |last| last.chunk + 1);
-                runs.push(Run { input: input.id, slices });
+                let run = codec::decode::<Run>(&note)?.placed(input.id, chunks);
+                chunks = run.chunks.end;
+                runs.push(run);
             }
             inputs.push(input);
         }

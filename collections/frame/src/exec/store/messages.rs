@@ -47,7 +47,8 @@ impl Encoded {
         Ok(Self { bytes: buffers.iter().map(Buffer::len).sum(), buffers })
     }
 
-    pub(super) fn packed(buffer: Buffer, bytes: usize) -> Self {
+    /// Of these bytes as they are.
+    pub fn raw(buffer: Buffer, bytes: usize) -> Self {
         Self { buffers: vec![buffer], bytes }
     }
 

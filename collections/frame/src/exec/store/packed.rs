@@ -173,7 +173,7 @@ impl Packer {
         self.head.len = self.bytes.len() as u64;
         self.bytes[..size_of::<Head>()].copy_from_slice(bytes_of(&self.head));
         self.bytes.shrink_to_fit();
-        Encoded::packed(self.bytes.into(), self.head.unpacked_bytes as usize)
+        Encoded::raw(self.bytes.into(), self.head.unpacked_bytes as usize)
     }
 }
 
