@@ -7,6 +7,7 @@ mod dataset;
 mod delayed;
 mod faults;
 mod futures;
+mod groups;
 mod inspect;
 mod limits;
 mod stages;

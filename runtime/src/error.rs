@@ -31,6 +31,10 @@ pub enum ErrorKind {
     Cancelled,
     /// A wait ran out of time. The job goes on.
     Timeout,
+    /// The job was stopped at its deadline.
+    Deadline,
+    /// The job's group has as many jobs as it may. Try again later.
+    Busy,
 }
 
 /// An error that is cheap to clone. It prints as its chain of causes, outermost first.
@@ -160,7 +164,7 @@ impl From<tidemill_spill::Error> for Error {
         use tidemill_spill::Error::*;
         let kind = match error {
             OverBudget { .. } | Allocation { .. } => ErrorKind::Memory,
-            DiskLimit { .. } | Disk { .. } | Damaged { .. } => ErrorKind::Spill,
+            DiskLimit { .. } | SpillQuota { .. } | Disk { .. } | Damaged { .. } => ErrorKind::Spill,
             Encode(_) | Decode(_) => ErrorKind::Serialize,
         };
         Self::wrap(kind, error)

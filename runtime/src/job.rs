@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::task::{Context, Poll, Waker};
 use std::thread::{self, Thread};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -16,6 +17,7 @@ use tidemill_spill::Account;
 use crate::engine::{Engine, Seat, TaskCounts};
 use crate::error::drop_guarded;
 use crate::graph::Given;
+use crate::group::Place;
 use crate::machine::{Event, Flow, Standing};
 use crate::{
     Error, ErrorKind, Graph, OutputId, Outputs, Progress, Result, Results, Runtime, block_on,
@@ -64,6 +66,7 @@ pub(crate) struct JobCell {
     pub engine: Arc<Engine>,
     pub account: Account,
     pub standing: Standing,
+    pub deadline: Option<Instant>,
     started: AtomicBool,
     aborted: AtomicBool,
     life: Mutex<Life>,
@@ -74,7 +77,11 @@ struct Life {
     /// The graph, until the jobs that it awaits have finished.
     held: Option<Graph>,
     awaited: usize,
-    cancelled: bool,
+    /// Why it was stopped from outside.
+    stopped: Option<Error>,
+    /// These two last until it ends.
+    place: Option<Place>,
+    span: Option<tracing::Span>,
     /// Whether a handle is left to read the result.
     abandoned: bool,
     result: Option<Result<Results>>,
@@ -86,21 +93,35 @@ struct Life {
 }
 
 impl Job {
-    pub(crate) fn start(runtime: &Runtime, graph: Result<Graph>, standing: Standing) -> Self {
-        let engine = runtime.engine().clone();
-        let id = engine.next_job();
+    pub(crate) fn start(
+        runtime: &Runtime,
+        graph: Result<Graph>,
+        standing: Standing,
+        deadline: Option<Instant>,
+    ) -> Self {
+        let (engine, group) = (runtime.engine().clone(), standing.group.as_ref());
+        let (id, on_caller) = (engine.next_job(), standing.on_caller);
+        // What a task submits is part of a job that has its place.
+        let (graph, place) =
+            match group.filter(|_| standing.depth == 0).map(|group| group.enter()).transpose() {
+                Ok(place) => (graph, place),
+                Err(busy) => (Err(busy), None),
+            };
+        let span = tracing::debug_span!("job", %id, group = group.map(|group| group.quota.name()));
         let cell = Arc::new(JobCell {
             id,
-            account: engine.budget.account(id.0),
+            account: engine.budget.account_under(id.0, group.map(|group| group.quota.clone())),
             engine,
             standing,
+            deadline,
             started: false.into(),
             aborted: false.into(),
-            life: Mutex::default(),
+            life: Mutex::new(Life { place, span: Some(span), ..Life::default() }),
         });
-        match graph {
+        let in_time = |graph| cell.engine.keep_deadline(&cell).map(|()| graph);
+        match graph.and_then(in_time) {
             Err(error) => cell.settle(Err(error), (0, 0)),
-            Ok(graph) if standing.on_caller => cell.run_here(graph),
+            Ok(graph) if on_caller => cell.run_here(graph),
             Ok(graph) => cell.hold(graph),
         }
         Self(Arc::new(Handle { cell, detached: false.into(), _runtime: runtime.clone() }))
@@ -118,7 +139,13 @@ impl Job {
             Some(Ok(_)) => Status::Finished,
             Some(Err(error)) if error.kind() == ErrorKind::Cancelled => Status::Cancelled,
             Some(Err(_)) => Status::Failed,
-            None if life.cancelled => Status::Cancelled,
+            None if life
+                .stopped
+                .as_ref()
+                .is_some_and(|cause| cause.kind() == ErrorKind::Cancelled) =>
+            {
+                Status::Cancelled
+            }
             None if self.0.cell.started.load(Relaxed) => Status::Running,
             None => Status::Pending,
         }
@@ -290,35 +317,53 @@ impl JobCell {
     }
 
     fn cancel(self: &Arc<Self>) {
+        self.stop(Error::cancelled());
+    }
+
+    /// Makes the job fail with `cause`, unless it has ended or been stopped already.
+    pub fn stop(self: &Arc<Self>, cause: Error) {
         let mut life = self.life.lock();
         if life.result.is_some() {
             return;
         }
-        life.cancelled = true;
+        let cause = life.stopped.get_or_insert(cause).clone();
         self.aborted.store(true, Release);
         let held = life.held.take();
         drop(life);
         match held {
             Some(graph) => {
-                self.settle(Err(Error::cancelled()), (0, 0));
+                self.settle(Err(cause), (0, 0));
                 in_turn(move || drop(graph));
             }
-            None => self.engine.step(Event::Cancelled { job: self.id, cause: Error::cancelled() }),
+            None => self.engine.step(Event::Cancelled { job: self.id, cause }),
         }
     }
 
+    /// A span for one of its stages, in the subscriber that has the job's.
+    pub fn stage_span(&self, stage: &str) -> tracing::Span {
+        let job = self.life.lock().span.clone().unwrap_or_else(tracing::Span::none);
+        let own = job.with_subscriber(|(id, subscriber)| {
+            tracing::dispatcher::with_default(
+                subscriber,
+                || tracing::debug_span!(parent: id, "stage", name = stage),
+            )
+        });
+        own.unwrap_or_else(tracing::Span::none)
+    }
+
     pub fn settle(&self, mut result: Result<Results>, tasks: TaskCounts) {
+        self.engine.forget_deadline(self);
         let mut life = self.life.lock();
-        let mut unread = None;
-        if life.cancelled || life.abandoned {
-            unread = Some(std::mem::replace(&mut result, Err(Error::cancelled())));
-        }
+        let cause = life.stopped.clone().or_else(|| life.abandoned.then(Error::cancelled));
+        let unread = cause.map(|cause| std::mem::replace(&mut result, Err(cause)));
+        let span = life.span.take();
+        life.place = None;
         let succeeded = result.is_ok();
         (life.result, life.tasks) = (Some(result), tasks);
         let (wakers, dependents) =
             (std::mem::take(&mut life.wakers), std::mem::take(&mut life.dependents));
         drop(life);
-        drop_guarded(unread);
+        drop_guarded((unread, span));
         wakers.into_iter().for_each(Waker::wake);
         if !dependents.is_empty() {
             in_turn(move || dependents.iter().for_each(|cell| cell.awaited_ended(succeeded)));

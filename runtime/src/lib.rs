@@ -46,6 +46,7 @@ mod event;
 pub mod exchange;
 mod future;
 mod graph;
+mod group;
 mod input;
 mod job;
 mod lazy;
@@ -68,6 +69,7 @@ pub use graph::{
     Demand, Forward, Graph, GridAxis, Intake, Kernel, Link, Lists, OutputId, Outputs, Port,
     Results, Stage, StageId, TaskInfo, TaskKey, Wiring,
 };
+pub use group::{GroupBuilder, GroupUsage};
 pub use input::InputFile;
 pub use job::{Job, JobId, Status};
 pub use lazy::{Collection, Finish, Lazy, Persisted};

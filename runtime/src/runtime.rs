@@ -3,11 +3,13 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tidemill_spill::Bytes;
 
 use crate::engine::{Engine, Parts, Seat, System};
+use crate::group::{Group, GroupBuilder, GroupUsage};
 use crate::machine::Standing;
 use crate::{Builder, Collection, Future, Graph, Job, Lazy, Plan, Result, Scheduler, Stats};
 
@@ -29,6 +31,8 @@ pub struct Runtime {
     owner: Arc<Owner>,
     scheduler: Scheduler,
     priority: i32,
+    group: Option<Arc<Group>>,
+    deadline: Option<Instant>,
 }
 
 pub(crate) struct Owner(System);
@@ -48,7 +52,7 @@ impl Runtime {
     pub(crate) fn start_with(parts: Parts, scheduler: Scheduler) -> Result<Self> {
         let owner = Arc::new_cyclic(|owner| Owner(System::start(parts, owner.clone())));
         owner.0.check()?;
-        Ok(Self { owner, scheduler, priority: 0 })
+        Ok(Self { owner, scheduler, priority: 0, group: None, deadline: None })
     }
 
     /// The runtime that `x.compute()` uses: that of the innermost [`scope`](Self::scope), or of the
@@ -62,10 +66,10 @@ impl Runtime {
             return Ok(runtime);
         }
         if let Some(seat) = Seat::current() {
-            let Standing { priority, on_caller, .. } = seat.job.standing;
+            let Standing { priority, on_caller, group, .. } = seat.job.standing.clone();
             let scheduler = if on_caller { Scheduler::Sync } else { Scheduler::Threads };
             let owner = seat.engine().owner.upgrade().ok_or_else(crate::Error::cancelled)?;
-            return Ok(Self { owner, scheduler, priority });
+            return Ok(Self { owner, scheduler, priority, group, deadline: seat.job.deadline });
         }
         let mut default = DEFAULT.lock();
         if default.is_none() {
@@ -120,6 +124,46 @@ impl Runtime {
         Self { priority, ..self.clone() }
     }
 
+    /// The same runtime, whose jobs fail with [`Deadline`](crate::ErrorKind::Deadline) if they have
+    /// not ended by then. An earlier deadline of this handle still holds.
+    #[must_use]
+    pub fn with_deadline(&self, deadline: Instant) -> Self {
+        Self {
+            deadline: Some(self.deadline.map_or(deadline, |own| own.min(deadline))),
+            ..self.clone()
+        }
+    }
+
+    /// [`with_deadline`](Self::with_deadline), so long from now.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Instant::now()
+            .checked_add(timeout)
+            .map_or_else(|| self.clone(), |end| self.with_deadline(end))
+    }
+
+    /// Starts setting up a new group of jobs. Busy groups share the threads by their weights, however
+    /// many jobs each has.
+    ///
+    /// ```
+    /// # let runtime = tidemill_runtime::Runtime::builder().build()?;
+    /// let tenant = runtime.group("acme").weight(2).memory_limit("64MiB").jobs_max(20).build()?;
+    /// assert_eq!(tenant.group_usage().map(|usage| usage.jobs), Some(0));
+    /// # Ok::<(), tidemill_runtime::Error>(())
+    /// ```
+    pub fn group(&self, name: impl Into<String>) -> GroupBuilder {
+        GroupBuilder::new(self.clone(), name.into())
+    }
+
+    pub(crate) fn in_group(self, group: Group) -> Self {
+        Self { group: Some(Arc::new(group)), ..self }
+    }
+
+    /// What this handle's [group](Self::group) has now, if it is in one.
+    pub fn group_usage(&self) -> Option<GroupUsage> {
+        self.group.as_ref().map(|group| group.usage())
+    }
+
     /// Computes a lazy value, or a tuple or `Vec` of them as one job in which shared work runs once.
     ///
     /// # Errors
@@ -162,7 +206,12 @@ impl Runtime {
     /// An empty plan for this runtime's memory and threads.
     pub fn plan(&self) -> Plan {
         self.engine().measure_at_rest();
-        Plan::new(self.engine().budget.capacity(), self.engine().limit, self.threads())
+        let most = self.group.as_ref().map_or(u64::MAX, |group| group.quota.memory_limit());
+        Plan::new(
+            self.engine().budget.capacity().min(most),
+            self.engine().limit.min(most),
+            self.threads(),
+        )
     }
 
     /// The memory limit, in bytes.
@@ -192,7 +241,9 @@ impl Runtime {
     fn launch(&self, graph: Result<Graph>) -> Job {
         let depth = Seat::current().map_or(0, |seat| seat.job.standing.depth + 1);
         let on_caller = self.scheduler == Scheduler::Sync;
-        Job::start(self, graph, Standing { priority: self.priority, depth, on_caller })
+        let standing =
+            Standing { priority: self.priority, depth, on_caller, group: self.group.clone() };
+        Job::start(self, graph, standing, self.deadline)
     }
 }
 

@@ -116,7 +116,7 @@ impl Task {
 
     /// The most that any task could lease.
     pub fn capacity(&self) -> u64 {
-        self.seat.engine().budget.capacity()
+        self.seat.job.account.capacity()
     }
 
     /// Leases memory for the kernel's own use.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::pool::Pool;
-use crate::{Error, Lease, Result};
+use crate::{Error, Lease, Quota, Result};
 
 /// The ledger of all the memory that Tidemill holds. Clones share it.
 ///
@@ -30,7 +30,12 @@ impl Budget {
 
     /// Opens an account for the job with this number.
     pub fn account(&self, job: u64) -> Account {
-        Account(Arc::new(Holder { budget: self.clone(), job, held: 0.into() }))
+        self.account_under(job, None)
+    }
+
+    /// Opens an account whose leases and spilled chunks count against a quota too.
+    pub fn account_under(&self, job: u64, quota: Option<Arc<Quota>>) -> Account {
+        Account(Arc::new(Holder { budget: self.clone(), job, quota, held: 0.into() }))
     }
 
     /// The most that can be leased at once: the total, less what is held [outside](Self::outside).
@@ -86,6 +91,7 @@ pub struct Account(Arc<Holder>);
 struct Holder {
     budget: Budget,
     job: u64,
+    quota: Option<Arc<Quota>>,
     held: AtomicU64,
 }
 
@@ -95,6 +101,10 @@ impl Account {
     /// # Errors
     /// [`Error::OverBudget`] if they are not. This never waits.
     pub fn lease(&self, name: &'static str, bytes: u64) -> Result<Lease> {
+        let own = self.quota().map_or(u64::MAX, |quota| quota.free().max(0) as u64);
+        if bytes > own {
+            return Err(Error::OverBudget { name, bytes, free: own });
+        }
         let capacity = self.budget().capacity();
         let fits = |leased: u64| leased.checked_add(bytes).filter(|&sum| sum <= capacity);
         match self.budget().0.leased.try_update(Relaxed, Relaxed, fits) {
@@ -127,8 +137,19 @@ impl Account {
         &self.0.budget
     }
 
+    /// The quota that this account is under.
+    pub fn quota(&self) -> Option<&Arc<Quota>> {
+        self.0.quota.as_ref()
+    }
+
+    /// The most that it could lease at once.
+    pub fn capacity(&self) -> u64 {
+        self.budget().capacity().min(self.quota().map_or(u64::MAX, |quota| quota.memory_limit()))
+    }
+
     fn charged(&self, name: &'static str, bytes: u64) -> Lease {
         self.0.held.fetch_add(bytes, Relaxed);
+        self.quota().map(|quota| quota.leased.fetch_add(bytes, Relaxed));
         self.budget().trim();
         Lease::new(self.clone(), name, bytes)
     }
@@ -136,6 +157,7 @@ impl Account {
     pub(crate) fn refund(&self, bytes: u64) {
         if bytes > 0 {
             self.0.held.fetch_sub(bytes, Relaxed);
+            self.quota().map(|quota| quota.leased.fetch_sub(bytes, Relaxed));
             self.budget().0.leased.fetch_sub(bytes, Relaxed);
         }
     }

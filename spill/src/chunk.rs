@@ -129,7 +129,12 @@ impl ChunkRef {
 
     /// The job that made it.
     pub fn job(&self) -> u64 {
-        self.0.handle.account().job()
+        self.account().job()
+    }
+
+    /// The account that pays for it.
+    pub fn account(&self) -> &crate::Account {
+        self.0.handle.account()
     }
 
     /// The memory that the chunk takes when it is resident.

@@ -24,6 +24,9 @@ pub enum Error {
     )]
     DiskLimit { dir: PathBuf, limit: u64 },
 
+    #[error("the group `{group}` has reached its spill limit of {}", Bytes(*limit))]
+    SpillQuota { group: String, limit: u64 },
+
     #[error("cannot use the spill directory {}: {cause}", dir.display())]
     Disk { dir: PathBuf, cause: io::Error },
 

@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use memmap2::Mmap;
 
+use crate::quota::DiskClaim;
 use crate::segment::Segment;
 use crate::{ChunkId, Content, Error, Lease, Result, mapping};
 
@@ -49,14 +50,16 @@ pub(crate) struct Record {
     extent: Range<u64>,
     id: ChunkId,
     len: usize,
+    claim: Option<DiskClaim>,
 }
 
 impl Record {
     /// Appends `content` to a segment that no one else is writing to.
     pub fn write(segment: &Arc<Segment>, id: ChunkId, content: &Content) -> Result<Self> {
-        let start = segment.end();
+        let (start, claim) =
+            (segment.end(), content.lease().account().quota().cloned().map(DiskClaim::new));
         let mut writer = Writer {
-            record: Self { segment: segment.clone(), extent: start..start, id, len: 0 },
+            record: Self { segment: segment.clone(), extent: start..start, id, len: 0, claim },
             checksums: Vec::new(),
             block: crc32fast::Hasher::new(),
             failure: None,
@@ -127,6 +130,7 @@ impl Record {
     }
 
     fn extend(&mut self, len: usize) -> Result<u64> {
+        self.claim.iter_mut().try_for_each(|claim| claim.grow(len as u64))?;
         let offset = self.segment.extend(len as u64)?;
         self.extent.end = offset + len as u64;
         Ok(offset)

@@ -11,7 +11,7 @@ use actix::{
 
 use super::Seat;
 use crate::error::{catch_panic, drop_guarded};
-use crate::machine::{Admitted, Attempt, Delivery, Outcome};
+use crate::machine::{Admitted, Attempt, Delivery, Outcome, Role};
 use crate::{Error, Event, Task};
 
 /// What an actor leaves for its worker.
@@ -104,7 +104,8 @@ pub(super) fn run(seat: &Rc<Seat>, admitted: Admitted) -> Attempt {
         if let Some(address) = &address {
             inputs.into_iter().for_each(|delivery| address.do_send(Chunk(delivery)));
         }
-        seat.drive(&mut life);
+        let Role { span, stage, .. } = &*seat.roles[role];
+        span.get_or_init(|| seat.job.stage_span(&stage.name)).in_scope(|| seat.drive(&mut life));
         drop_guarded(life);
     }
 

@@ -6,6 +6,7 @@
 
 mod actor;
 mod batch;
+mod deadlines;
 mod handover;
 mod memory;
 mod os;
@@ -27,7 +28,7 @@ pub(crate) use seat::Seat;
 pub use seat::block_on;
 use smallvec::SmallVec;
 pub(crate) use supervisor::System;
-use tidemill_spill::{Account, Budget, Need, Store};
+use tidemill_spill::{Account, Budget, Store};
 use worker::Crew;
 
 use crate::error::{catch_panic, drop_guarded};
@@ -50,6 +51,8 @@ pub(crate) struct Engine {
     wants_tasks: bool,
     epoch: Instant,
     next_job: AtomicU64,
+    next_group: AtomicU64,
+    deadlines: deadlines::Deadlines,
     supervisor: actix::Addr<supervisor::Supervisor>,
     state: Mutex<State>,
     work_queued: Condvar,
@@ -100,7 +103,7 @@ impl Drop for Ending {
 
 enum Chore {
     Release { garbage: Garbage, report: bool, ending: Arc<Ending> },
-    Spill { bytes: u64, need: Need },
+    Spill(supervisor::Spill),
     End { ending: Arc<Ending>, flow: Box<Flow>, failure: Option<Error>, was_last: bool },
     Hire,
     Watch,
@@ -153,6 +156,8 @@ impl Engine {
             observers,
             epoch: Instant::now(),
             next_job: 1.into(),
+            next_group: 1.into(),
+            deadlines: Default::default(),
             supervisor,
             state: Mutex::new(state),
             work_queued: Condvar::new(),
@@ -165,9 +170,13 @@ impl Engine {
         JobId(self.next_job.fetch_add(1, Relaxed))
     }
 
+    pub fn next_group(&self) -> u64 {
+        self.next_group.fetch_add(1, Relaxed)
+    }
+
     /// Hands a job to the machine. One that runs on its caller has ended when this returns.
     pub fn submit(self: &Arc<Self>, cell: &Arc<JobCell>, flow: Box<Flow>) {
-        let (job, standing) = (cell.id, cell.standing);
+        let (job, standing) = (cell.id, &cell.standing);
         self.emit(&Event::JobStarted { job, stages: flow.stage_count(), tasks: flow.tasks_total });
         let mut chores = Chores::new();
         let mut state = self.state.lock();
@@ -184,7 +193,7 @@ impl Engine {
         }
         self.step_locked(
             &mut state,
-            machine::Event::Submitted { job, flow, standing },
+            machine::Event::Submitted { job, flow, standing: standing.clone() },
             &mut chores,
         );
         if cell.is_aborted() || state.crew.dismissed {
@@ -243,7 +252,9 @@ impl Engine {
                     state.reply(ticket, Reply::Granted(lease));
                 }
                 Instruction::Abort(job) => state.jobs[&job].ending.cell.abort(),
-                Instruction::Spill { bytes, need } => chores.push(Chore::Spill { bytes, need }),
+                Instruction::Spill { bytes, need, group } => {
+                    chores.push(Chore::Spill(supervisor::Spill { bytes, need, group }))
+                }
                 Instruction::Release { job, garbage, report } => {
                     let ending = state.jobs[&job].ending.clone();
                     chores.push(Chore::Release { garbage, report, ending });
@@ -274,9 +285,7 @@ impl Engine {
                         self.step(machine::Event::Released);
                     }
                 }
-                Chore::Spill { bytes, need } => {
-                    self.supervisor.do_send(supervisor::Spill { bytes, need });
-                }
+                Chore::Spill(spill) => self.supervisor.do_send(spill),
                 Chore::End { ending, flow, failure, was_last } => {
                     self.end(&ending, flow, failure, was_last)
                 }

@@ -5,10 +5,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
-use tidemill_spill::Need;
+use tidemill_spill::{ChunkRef, Need};
 
 use super::{Engine, Parts};
 
+use crate::group::Group;
 use crate::runtime::Owner;
 use crate::{Error, ErrorKind, Event, JobId, Result, machine};
 
@@ -22,6 +23,8 @@ pub(super) struct Watch;
 pub(super) struct Spill {
     pub bytes: u64,
     pub need: Need,
+    /// Only its chunks, if it is given.
+    pub group: Option<Arc<Group>>,
 }
 
 struct Stop;
@@ -106,12 +109,14 @@ impl Supervisor {
         if let Some(monitor) = &engine.monitor {
             monitor.lock().measure_beside(&engine.budget, || engine.untouched_bytes());
         }
+        engine.stop_late_jobs();
         engine.recall(None);
         engine.step(machine::Event::Tick);
 
         let mut state = engine.state.lock();
-        state.watching = !state.jobs.is_empty();
-        let idle = !state.watching;
+        let idle = state.jobs.is_empty();
+        state.watching = !idle || !engine.deadlines.is_empty();
+        let goes_on = state.watching;
         if idle || self.reported.elapsed() >= PROGRESS_INTERVAL {
             let done = state.machine.counts.tasks_done - state.tasks_before;
             let total = done + state.machine.tasks_left();
@@ -119,7 +124,7 @@ impl Supervisor {
             engine.emit(&Event::Progress(&engine.progress((done, total), idle)));
             self.reported = Instant::now();
         }
-        if !idle {
+        if goes_on {
             context.run_later(TICK, Self::tick);
         }
     }
@@ -149,8 +154,13 @@ impl Handler<Spill> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, spill: Spill, _: &mut Context<Self>) {
+        let group = spill.group.as_ref().map(|group| group.id);
         if let Err(failure) = self.spiller().map(|spiller| spiller.do_send(spill)) {
-            self.engine.step(machine::Event::SpillEnded { dry: true, failure: Some(failure) });
+            self.engine.step(machine::Event::SpillEnded {
+                dry: true,
+                failure: Some(failure),
+                group,
+            });
         }
     }
 }
@@ -179,21 +189,37 @@ impl Actor for Spiller {
 impl Handler<Spill> for Spiller {
     type Result = ();
 
-    fn handle(&mut self, Spill { bytes, need }: Spill, _: &mut Context<Self>) {
+    fn handle(&mut self, Spill { bytes, need, group }: Spill, _: &mut Context<Self>) {
         /// Waiting tasks are looked at again whenever this much has been freed.
         const REPORTED_BYTES: u64 = 256 << 10;
         let (engine, began) = (&self.engine, Instant::now());
         let (mut freed, mut reported, mut failure) = (0, 0, None);
-        let mut victims = engine.store.victims(need);
+        let is_meant = |chunk: &ChunkRef| {
+            group.as_ref().is_none_or(|group| {
+                chunk.account().quota().is_some_and(|own| Arc::ptr_eq(own, &group.quota))
+            })
+        };
+        let mut victims = engine.store.victims(need).filter(is_meant);
         while freed < bytes
             && let Some(chunk) = victims.next()
         {
             let ending =
                 engine.state.lock().jobs.get(&JobId(chunk.job())).map(|job| job.ending.clone());
             let spilled = engine.spill(chunk);
-            drop(ending);
+            let is_capped = |error: &Error| {
+                matches!(error.downcast_ref(), Some(tidemill_spill::Error::SpillQuota { .. }))
+            };
+            if let (Some(ending), Err(error)) = (ending, &spilled)
+                && is_capped(error)
+            {
+                ending.cell.stop(error.clone());
+            }
             match spilled {
                 Ok(bytes) => freed += bytes,
+                // That is no trouble of other groups'.
+                Err(error) if is_capped(&error) => {
+                    failure = group.as_ref().map(|_| error).or(failure)
+                }
                 // A value that cannot be serialized does not keep the others from spilling.
                 Err(error) if error.kind() != ErrorKind::Spill => failure = Some(error),
                 Err(error) => {
@@ -209,6 +235,10 @@ impl Handler<Spill> for Spiller {
         if freed > 0 {
             engine.emit(&Event::Spilled { bytes: freed, duration: began.elapsed() });
         }
-        engine.step(machine::Event::SpillEnded { dry: freed < bytes, failure });
+        engine.step(machine::Event::SpillEnded {
+            dry: freed < bytes,
+            failure,
+            group: group.as_ref().map(|group| group.id),
+        });
     }
 }

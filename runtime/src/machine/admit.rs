@@ -5,10 +5,11 @@ use std::ops::Bound;
 use smallvec::SmallVec;
 use tidemill_spill::Need;
 
-use super::pressure::{crowded_out, too_large};
+use super::pressure::{STUCK_TICKS_MAX, crowded_out, too_large};
 use super::walk::Ready;
 use super::{
-    Activity, Admitted, Garbage, Instruction, Machine, Metering, Rank, Reply, Running, Start,
+    Activity, Admitted, Garbage, GroupId, Instruction, Machine, Metering, Rank, Reply, Running,
+    Start,
 };
 use crate::{Demand, JobId};
 
@@ -33,6 +34,7 @@ const BATCHED_INPUT_BYTES_MAX: u64 = 16 << 10;
 /// A job's next task, and what it asks for.
 struct Bid {
     job: JobId,
+    group: GroupId,
     run: Ready,
     demand: Demand,
     /// Without this it cannot start.
@@ -52,13 +54,14 @@ struct Round {
     short: bool,
     /// The first task that cannot start although nothing runs and nothing more can be freed.
     stuck: Option<Bid>,
+    /// Groups whose first in line waits for room under their own limit.
+    capped: SmallVec<[GroupId; 2]>,
 }
 
 impl Machine {
     pub(super) fn admit(&mut self, out: &mut Vec<Instruction>) {
-        let mut round = Round { short: self.grow(out), stuck: None };
-        for at in 0..self.on_callers.len() {
-            let job = self.on_callers[at];
+        let mut round = Round { short: self.grow(out), ..Round::default() };
+        for job in SmallVec::<[JobId; 4]>::from_slice(&self.on_callers) {
             let state = &self.jobs[&job];
             if state.running == 0
                 && let Some(bid) = self.bid(job)
@@ -90,8 +93,14 @@ impl Machine {
     /// Answers requests to grow, in order. Returns whether one is left waiting for a spill.
     fn grow(&mut self, out: &mut Vec<Instruction>) -> bool {
         while let Some(&(ticket, bytes)) = self.growing.front() {
-            let answer = if self.shortfall(bytes) == 0 {
-                self.reading.free -= bytes as i64;
+            let group = self.running[ticket].group;
+            let answer = if self.groups.get(group).shortfall(bytes) > 0 {
+                if self.make_room_in(group, bytes, Need::Soon, out) {
+                    return false;
+                }
+                Instruction::Reply(ticket, Reply::Refused(self.groups.get(group).spill_failure()))
+            } else if self.shortfall(bytes) == 0 {
+                self.promise(group, bytes);
                 Instruction::Grant { ticket, job: self.running[ticket].job, bytes }
             } else if bytes <= self.reading.capacity && self.make_room(bytes, Need::Soon, out) {
                 return true;
@@ -104,35 +113,66 @@ impl Machine {
         false
     }
 
+    fn promise(&mut self, group: GroupId, bytes: u64) {
+        self.reading.free -= bytes as i64;
+        self.groups.get(group).free -= bytes as i64;
+    }
+
+    /// The job with the best claim that comes after those that were `passed` over.
+    fn next_job(&self, passed: &[Rank], capped: &[GroupId]) -> Option<Rank> {
+        let firsts = self.groups.active.iter().filter_map(|group| {
+            let id = Some(group.queue.first()?.group).filter(|id| !capped.contains(id))?;
+            let after = passed
+                .iter()
+                .rfind(|rank| rank.group == id)
+                .map_or(Bound::Unbounded, Bound::Excluded);
+            group.queue.range((after, Bound::Unbounded)).next().copied()
+        });
+        firsts.min_by_key(|&rank| self.groups.claim(rank))
+    }
+
+    /// The task that should get its permit back first.
+    fn next_resuming(&self) -> Option<(Option<Rank>, super::Ticket)> {
+        match self.resuming.first() {
+            Some((Some(_), _)) if self.groups.active.len() > 1 => self
+                .resuming
+                .iter()
+                .min_by_key(|(rank, _)| rank.map(|rank| self.groups.claim(rank))),
+            first => first,
+        }
+        .copied()
+    }
+
     fn fill_permits(&mut self, round: &mut Round, out: &mut Vec<Instruction>) {
-        let (mut after, mut passed) = (Bound::<Rank>::Unbounded, 0);
+        let mut passed = SmallVec::<[Rank; PASSING_JOBS_MAX]>::new();
         while self.permits > 0 {
-            let searching = passed < PASSING_JOBS_MAX || round.stuck.is_some();
-            let next = self.queue.range((after, Bound::Unbounded)).next().copied();
-            let next = next.filter(|_| searching);
-            if let Some(&(rank, ticket)) = self.resuming.first()
-                && next.is_none_or(|next| {
-                    rank <= Some(next) || rank.is_some_and(|r| r.job == next.job)
-                })
+            let searching = passed.len() < PASSING_JOBS_MAX || round.stuck.is_some();
+            let next = searching.then(|| self.next_job(&passed, &round.capped)).flatten();
+            let goes_first = |rank: Rank, next: Rank| {
+                rank.job == next.job || self.groups.claim(rank) <= self.groups.claim(next)
+            };
+            if let Some((rank, ticket)) = self.next_resuming()
+                && rank.zip(next).is_none_or(|(rank, next)| goes_first(rank, next))
             {
-                self.resuming.pop_first();
+                self.resuming.remove(&(rank, ticket));
                 self.resume(ticket, out);
                 continue;
             }
             let Some(rank) = next else { break };
             let Some(bid) = self.bid(rank.job) else {
-                self.queue.remove(&rank);
+                self.groups.get(rank.group).queue.remove(&rank);
                 self.jobs.get_mut(&rank.job).expect("it was queued").queued = None;
                 continue;
             };
-            if !self.consider(bid, round, out) {
-                (after, passed) = (Bound::Excluded(rank), passed + 1);
+            if !self.consider(bid, round, out) && !round.capped.contains(&rank.group) {
+                passed.push(rank);
             }
         }
     }
 
     fn bid(&mut self, job: JobId) -> Option<Bid> {
         let state = self.jobs.get_mut(&job).expect("the job is known");
+        let group = state.standing.group_id();
         let (run, demand, (input_bytes, load)) = loop {
             let run = state.flow.peek(state.running > 0)?;
             let demand = state.flow.role(run.id.stage).stage.demand_of(run.id.task);
@@ -154,6 +194,7 @@ impl Machine {
         let wants = needs.saturating_add(run.bytes_min).saturating_add(unmetered);
         Some(Bid {
             job,
+            group,
             run,
             demand,
             needs: needs.saturating_add(least),
@@ -171,8 +212,47 @@ impl Machine {
         (capacity / (self.threads as u64 + 1)).max((capacity / 5 * 3).min(512 << 20))
     }
 
+    /// The bid as it fits under its group's limit, or else `None`: then its group waits, or its job fails.
+    fn within_group(
+        &mut self,
+        mut bid: Bid,
+        round: &mut Round,
+        out: &mut Vec<Instruction>,
+    ) -> Option<Bid> {
+        let group = self.groups.get(bid.group);
+        if group.shortfall(bid.wants) == 0 {
+            return Some(bid);
+        }
+        let is_idle = group.working == 0;
+        if self.make_room_in(
+            bid.group,
+            bid.wants,
+            if is_idle { Need::Soon } else { Need::Later },
+            out,
+        ) || !is_idle
+        {
+            round.capped.push(bid.group);
+            return None;
+        }
+        let group = self.groups.get(bid.group);
+        if group.shortfall(bid.needs) == 0 {
+            bid.wants = group.free as u64;
+            return Some(bid);
+        }
+        if *group.stuck_ticks.get_or_insert(0) < STUCK_TICKS_MAX {
+            round.capped.push(bid.group);
+            return None;
+        }
+        group.stuck_ticks = None;
+        let task = self.jobs[&bid.job].flow.role(bid.run.id.stage).stage.describe(bid.run.id.task);
+        let cause = group.refusal(&task, bid.needs);
+        self.fail(bid.job, cause, out);
+        None
+    }
+
     /// Starts the task if it fits, or else starts making room for it. Returns whether it started.
     fn consider(&mut self, bid: Bid, round: &mut Round, out: &mut Vec<Instruction>) -> bool {
+        let Some(bid) = self.within_group(bid, round, out) else { return false };
         let slice = self.reading.capacity / SMALL_SHARE;
         let (small, idle) = (bid.wants <= slice, self.nothing_runs());
         let room = if small || idle { bid.wants } else { bid.wants.saturating_add(slice) };
@@ -200,8 +280,11 @@ impl Machine {
     }
 
     fn start(&mut self, first: Bid, alone: bool, out: &mut Vec<Instruction>) {
-        let job = first.job;
-        let bytes = if alone { self.reading.free.max(0) as u64 } else { first.wants };
+        let (job, group) = (first.job, self.groups.get(first.group));
+        let bytes =
+            if alone { self.reading.free.min(group.free).max(0) as u64 } else { first.wants };
+        (group.working, group.stuck_ticks) = (group.working + 1, None);
+        self.groups.give_permit(first.group);
         let unmetered_bytes = first.unmetered.min(bytes - (first.needs - first.least));
         let state = self.jobs.get_mut(&job).expect("the job is known");
         state.running += 1;
@@ -220,6 +303,7 @@ impl Machine {
         };
         let mut running = Running {
             job,
+            group: first.group,
             runs: SmallVec::new(),
             bytes: start.bytes,
             admitted: bytes,
@@ -232,7 +316,7 @@ impl Machine {
             since_ns: self.reading.now_ns,
             busy_ns: 0,
         };
-        self.reading.free -= bytes as i64;
+        self.promise(first.group, bytes);
         self.enlist(&first, &mut start, &mut running);
 
         let slice = self.reading.capacity / SMALL_SHARE;
@@ -245,10 +329,13 @@ impl Machine {
                 (bid.wants - bid.unmetered, bid.unmetered.saturating_sub(start.unmetered_bytes));
             let fits = start.bytes.saturating_add(own) <= slice.min(BATCH_BYTES_MAX)
                 && bid.unmetered <= slice;
-            if !fits || self.shortfall(own + more + slice) > 0 {
+            if !fits
+                || self.shortfall(own + more + slice) > 0
+                || self.groups.get(bid.group).shortfall(own + more) > 0
+            {
                 break;
             }
-            self.reading.free -= (own + more) as i64;
+            self.promise(bid.group, own + more);
             start.bytes += own;
             start.unmetered_bytes += more;
             self.enlist(&bid, &mut start, &mut running);

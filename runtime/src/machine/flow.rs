@@ -80,7 +80,7 @@ impl Flow {
     ///
     /// Fails if some task is sure not to fit in the budget.
     pub fn prepare(graph: Graph, account: &Account) -> Result<Box<Self>> {
-        let (capacity, footprint) = (account.budget().capacity(), graph.footprint());
+        let (capacity, footprint) = (account.capacity(), graph.footprint());
         let largest =
             graph.stages().filter(|stage| stage.tasks > 0).max_by_key(|s| s.projected_bytes());
         if let Some(stage) = largest.filter(|stage| stage.projected_bytes() > capacity) {
@@ -129,7 +129,13 @@ impl Flow {
                 walked: done.clone(),
                 entered: done.clone(),
                 done,
-                role: Arc::new(Role { id: StageId(id), stage, inputs: 0, needs: SmallVec::new() }),
+                role: Arc::new(Role {
+                    id: StageId(id),
+                    stage,
+                    inputs: 0,
+                    needs: SmallVec::new(),
+                    span: Default::default(),
+                }),
             });
         }
         let mut flow = Box::new(Self {

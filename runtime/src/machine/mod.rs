@@ -2,10 +2,12 @@
 //!
 //! Nothing in here does I/O, reads a clock, waits or drops a chunk. Time and the state of the budget
 //! arrive with each event. This file follows jobs and tasks through their lives; [`admit`] decides
-//! what runs next, [`pressure`] what to do when it does not fit, and [`outcome`] what follows its end.
+//! what runs next, [`pressure`] what to do when it does not fit, [`groups`] whose turn it is,
+//! and [`outcome`] what follows its end.
 
 mod admit;
 mod flow;
+mod groups;
 mod outcome;
 mod pressure;
 mod protocol;
@@ -18,6 +20,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 pub(crate) use flow::Flow;
 use foldhash::HashMap;
+use groups::Groups;
 use pressure::Pressure;
 pub(crate) use protocol::*;
 use slab::Slab;
@@ -37,8 +40,7 @@ pub(crate) struct Machine {
     permits: isize,
     /// With a fixed seed, so that the same events give the same instructions.
     jobs: std::collections::HashMap<JobId, JobState, foldhash::fast::FixedState>,
-    /// Jobs that may have a task to run, best claim first.
-    queue: BTreeSet<Rank>,
+    groups: Groups,
     /// Jobs that run on their callers' threads.
     on_callers: Vec<JobId>,
     running: Slab<Running>,
@@ -50,8 +52,6 @@ pub(crate) struct Machine {
     pressure: Pressure,
     /// The most that each piece of unmetered code was measured to take.
     appetites: HashMap<u64, Appetite>,
-    /// The service that a job would have had by now under perfectly fair sharing.
-    fair_ns: u64,
     reading: Reading,
     garbage: Garbage,
     pub counts: Counts,
@@ -65,18 +65,20 @@ pub(crate) struct Counts {
     pub replays: u64,
 }
 
+/// A job's place within its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     priority: Reverse<i32>,
     depth: Reverse<u32>,
     quanta: u64,
     job: JobId,
+    group: GroupId,
 }
 
 struct JobState {
     flow: Box<Flow>,
     standing: Standing,
-    /// The fair clock when it came.
+    /// Its group's fair clock when it came.
     joined_ns: u64,
     worked_ns: u64,
     /// How long its latest tasks took, each.
@@ -91,6 +93,7 @@ struct JobState {
 /// A batch that has been started.
 struct Running {
     job: JobId,
+    group: GroupId,
     /// Its tasks whose end has not been reported.
     runs: SmallVec<[(Ready, Demand); 1]>,
     /// All that it was admitted with.
@@ -119,7 +122,13 @@ impl JobState {
         let Standing { priority, depth, .. } = self.standing;
         let settled_ns = if self.worked_ns > HEAD_START_NS { HEAD_START_NS } else { 0 };
         let quanta = (self.joined_ns + self.worked_ns + settled_ns) / QUANTUM_NS;
-        Rank { priority: Reverse(priority), depth: Reverse(depth), quanta, job }
+        Rank {
+            priority: Reverse(priority),
+            depth: Reverse(depth),
+            quanta,
+            job,
+            group: self.standing.group_id(),
+        }
     }
 }
 
@@ -129,7 +138,7 @@ impl Machine {
             threads,
             permits: threads as isize,
             jobs: Default::default(),
-            queue: BTreeSet::new(),
+            groups: Groups::default(),
             on_callers: Vec::new(),
             running: Slab::new(),
             blocked_on_jobs: 0,
@@ -137,7 +146,6 @@ impl Machine {
             growing: VecDeque::new(),
             pressure: Pressure::default(),
             appetites: HashMap::default(),
-            fair_ns: 0,
             reading: Reading { now_ns: 0, capacity: 0, free: 0 },
             garbage: Garbage::default(),
             counts: Counts::default(),
@@ -146,6 +154,7 @@ impl Machine {
 
     pub fn step(&mut self, reading: Reading, event: Event, out: &mut Vec<Instruction>) {
         self.reading = reading;
+        self.groups.read();
         match event {
             Event::Submitted { job, flow, standing } => self.submit(job, flow, standing, out),
             Event::Cancelled { job, cause } => self.fail(job, cause, out),
@@ -153,6 +162,7 @@ impl Machine {
             Event::Recalled { ticket, attempts } => self.recall(ticket, attempts, out),
             Event::Grow { ticket, bytes } => {
                 self.pressure.may_have_victims();
+                self.groups.get(self.running[ticket].group).may_have_victims();
                 self.growing.push_back((ticket, bytes));
             }
             Event::Yielded { ticket } => self.suspend(ticket, Activity::Resuming, out),
@@ -162,8 +172,16 @@ impl Machine {
             Event::Unblocked { ticket } => self.suspend(ticket, Activity::Resuming, out),
             Event::Released => self.pressure.released(),
             Event::Freed => {}
-            Event::SpillEnded { dry, failure } => self.pressure.spill_ended(dry, failure),
-            Event::Tick => self.pressure.tick(),
+            Event::SpillEnded { dry, failure, group: None } => {
+                self.pressure.spill_ended(dry, failure)
+            }
+            Event::SpillEnded { dry, failure, group: Some(id) } => {
+                self.groups.spill_ended(id, dry, failure)
+            }
+            Event::Tick => {
+                self.pressure.tick();
+                self.groups.tick();
+            }
         }
         self.admit(out);
     }
@@ -189,10 +207,11 @@ impl Machine {
             self.pressure.relax();
         }
         self.pressure.may_have_victims();
+        self.on_callers.extend(standing.on_caller.then_some(job));
         let state = JobState {
             flow,
+            joined_ns: self.groups.enter(&standing).fair_ns,
             standing,
-            joined_ns: self.fair_ns,
             worked_ns: 0,
             task_ns: u64::MAX,
             queued: None,
@@ -201,7 +220,6 @@ impl Machine {
             failure: None,
         };
         self.jobs.insert(job, state);
-        self.on_callers.extend(standing.on_caller.then_some(job));
         self.review(job, out);
     }
 
@@ -211,12 +229,15 @@ impl Machine {
         let over = state.failure.is_some() || state.flow.is_finished();
         let rank = (!over && !state.standing.on_caller).then(|| state.rank(job));
         if rank != state.queued {
-            state.queued.inspect(|old| _ = self.queue.remove(old));
-            self.queue.extend(rank);
+            let queue = &mut self.groups.get(state.standing.group_id()).queue;
+            state.queued.inspect(|old| _ = queue.remove(old));
+            queue.extend(rank);
             state.queued = rank;
         }
         if over && state.running == 0 {
-            let JobState { flow, failure, .. } = self.jobs.remove(&job).expect("just seen");
+            let JobState { flow, failure, standing, .. } =
+                self.jobs.remove(&job).expect("just seen");
+            self.groups.leave(standing.group_id());
             self.on_callers.retain(|&other| other != job);
             self.pressure.expect_release();
             out.push(Instruction::Ended { job, flow, failure });
@@ -245,11 +266,14 @@ impl Machine {
                 running.busy_ns += worked_ns;
                 if !running.on_caller {
                     self.permits += 1;
-                    self.fair_ns += worked_ns / self.jobs.len() as u64;
+                    self.groups.charge(running.group, worked_ns);
                     self.jobs.get_mut(&running.job).expect("it has a task").worked_ns += worked_ns;
                 }
             }
-            Activity::Blocked { on_job } => self.blocked_on_jobs -= usize::from(on_job),
+            Activity::Blocked { on_job } => {
+                self.blocked_on_jobs -= usize::from(on_job);
+                self.groups.get(running.group).working += u32::from(on_job);
+            }
             Activity::Resuming => unreachable!("a task that waits for a permit says nothing"),
         }
     }
@@ -261,7 +285,10 @@ impl Machine {
         running.state = next;
         let state = &self.jobs[&job];
         match next {
-            Activity::Blocked { on_job } => self.blocked_on_jobs += usize::from(on_job),
+            Activity::Blocked { on_job } => {
+                self.blocked_on_jobs += usize::from(on_job);
+                self.groups.get(running.group).working -= u32::from(on_job);
+            }
             _ if running.on_caller || state.failure.is_some() => self.resume(ticket, out),
             _ => _ = self.resuming.insert((gave_way.then(|| state.rank(job)), ticket)),
         }
@@ -272,6 +299,7 @@ impl Machine {
         let running = &mut self.running[ticket];
         (running.state, running.since_ns) = (Activity::Working, self.reading.now_ns);
         self.permits -= isize::from(!running.on_caller);
+        self.groups.give_permit(running.group);
         out.push(Instruction::Reply(ticket, Reply::Resume));
     }
 }

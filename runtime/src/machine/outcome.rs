@@ -36,6 +36,7 @@ impl Machine {
         let terms = running.terms(running.busy_ns / attempts.len().max(1) as u64);
         let state = self.jobs.get_mut(&running.job).expect("it has a task");
         state.running -= 1;
+        self.groups.get(running.group).working -= 1;
         state.consuming -= u32::from(running.consumes);
         self.conclude_all(terms, running.runs, attempts, out);
     }
@@ -73,6 +74,7 @@ impl Machine {
             failure = failure.or(self.conclude(terms, run, demand, outcome).err());
         }
         let state = self.jobs.get_mut(&terms.job).expect("it has a task");
+        self.groups.get(state.standing.group_id()).may_have_victims();
         state.flow.ready.extend(runs.map(|(run, _)| run));
         // It rises at once and falls by halves, so that batches grow only while tasks stay quick.
         state.task_ns = terms.task_ns.max(state.task_ns.min(super::admit::BATCH_NS) / 2);

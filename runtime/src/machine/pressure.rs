@@ -10,12 +10,12 @@ const AHEAD_SHARE: u64 = 8;
 /// Smaller releases are not worth waiting for.
 const REPORTED_BYTES_MIN: u64 = 16 << 10;
 /// A job fails only if it is still stuck after memory has been measured this many times.
-const STUCK_TICKS_MAX: u8 = 3;
+pub(super) const STUCK_TICKS_MAX: u8 = 3;
 
 #[derive(Default)]
 pub(super) struct Pressure {
     /// Releases that have been ordered and not yet reported.
-    releasing: u32,
+    pub releasing: u32,
     spilling: Option<Need>,
     /// A spill that went this far found too little, and nothing has changed since.
     dry: Option<Need>,
@@ -104,7 +104,7 @@ impl Machine {
         };
         (self.pressure.spilling, self.pressure.bound) = (Some(need), true);
         self.pressure.changed = false;
-        out.push(Instruction::Spill { bytes, need });
+        out.push(Instruction::Spill { bytes, need, group: None });
         true
     }
 

@@ -6,10 +6,13 @@ use smallvec::SmallVec;
 use tidemill_spill::{ChunkRef, Lease, Need};
 
 use super::Flow;
+use crate::group::Group;
 use crate::{Error, JobId, Outputs, Stage, StageId};
 
 /// Names a batch from its start to its end. A ticket is reused afterwards.
 pub(crate) type Ticket = usize;
+
+pub(crate) type GroupId = u64;
 
 /// The world as it is when an event arrives.
 #[derive(Debug, Clone, Copy)]
@@ -20,13 +23,14 @@ pub(crate) struct Reading {
 }
 
 /// How a job competes with others.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Standing {
     pub priority: i32,
     /// How many tasks' submissions deep it is. Deeper jobs go first, so that few parents wait.
     pub depth: u32,
     /// Whether it runs on its caller's thread, with a permit of its own.
     pub on_caller: bool,
+    pub group: Option<Arc<Group>>,
 }
 
 pub(crate) enum Event {
@@ -75,6 +79,7 @@ pub(crate) enum Event {
     SpillEnded {
         dry: bool,
         failure: Option<Error>,
+        group: Option<GroupId>,
     },
     /// Resident memory has just been measured.
     Tick,
@@ -112,10 +117,11 @@ pub(crate) enum Instruction {
         job: JobId,
         bytes: u64,
     },
-    /// Spill at least `bytes` of chunks that are needed no sooner than `need`.
+    /// Spill at least `bytes` of chunks that are needed no sooner than `need`, of one group or of any.
     Spill {
         bytes: u64,
         need: Need,
+        group: Option<Arc<Group>>,
     },
     /// Drop these, which may take time and run users' code. Their job has not ended yet.
     Release {
@@ -186,6 +192,8 @@ pub(crate) struct Role {
     pub inputs: usize,
     /// When the chunks of each port will be read.
     pub needs: SmallVec<[Need; 4]>,
+    /// Opened by its first task.
+    pub span: std::sync::OnceLock<tracing::Span>,
 }
 
 pub(crate) enum Delivery {

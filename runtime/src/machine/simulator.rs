@@ -7,9 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use tidemill_spill::{Account, Budget, ChunkId, ChunkRef, Content, Lease, Need, Store, Value};
+use tidemill_spill::{
+    Account, Budget, ChunkId, ChunkRef, Content, Lease, Need, Quota, Store, Value,
+};
 
 use super::*;
+use crate::group::Group;
 use crate::{ErrorKind, Forward, Graph, Intake, Link, Stage, StageId, Wiring};
 
 const MIB: u64 = 1 << 20;
@@ -19,7 +22,7 @@ const OVERDRAFT_MAX: u64 = MIB / 2;
 /// Something that the world may do next.
 enum Actor {
     Task(Box<Playing>),
-    Spiller { victims: Vec<ChunkRef>, bytes: u64 },
+    Spiller { victims: Vec<ChunkRef>, bytes: u64, group: Option<GroupId> },
     Release(Option<Garbage>, Option<Box<Flow>>),
 }
 
@@ -112,7 +115,9 @@ impl World {
 
     fn submit(&mut self, graph: Graph, standing: Standing) -> JobId {
         let job = JobId(self.accounts.len() as u64);
-        let account = self.budget.account(job.0);
+        let account = self
+            .budget
+            .account_under(job.0, standing.group.as_ref().map(|group| group.quota.clone()));
         let flow = Flow::prepare(graph.clone(), &account).unwrap();
         self.accounts.insert(job, account);
         self.graphs.insert(job, graph);
@@ -128,6 +133,9 @@ impl World {
         out.into_iter().for_each(|instruction| self.obey(instruction));
         self.peak = self.peak.max(self.budget.leased());
         assert!(self.peak <= capacity + OVERDRAFT_MAX, "over the budget");
+        for quota in self.accounts.values().filter_map(Account::quota) {
+            assert!(quota.free() >= -(OVERDRAFT_MAX as i64), "over a group's limit");
+        }
         let working = |(_, task): &(_, &Running)| {
             let stopping = self.machine.jobs[&task.job].failure.is_some();
             task.state == Activity::Working && !task.on_caller && !stopping
@@ -163,10 +171,18 @@ impl World {
                 task.refused = matches!(reply, Reply::Refused(_));
                 self.actors.push(Actor::Task(task));
             }
-            Instruction::Spill { bytes, need } => {
-                let mut victims: Vec<_> = self.store.victims(need).collect();
+            Instruction::Spill { bytes, need, group } => {
+                let name = |quota: Option<&Arc<Quota>>| quota.map(|quota| quota.name().to_owned());
+                let own = name(group.as_ref().map(|group| &group.quota));
+                let is_meant =
+                    |chunk: &ChunkRef| own.is_none() || name(chunk.account().quota()) == own;
+                let mut victims: Vec<_> = self.store.victims(need).filter(is_meant).collect();
                 victims.reverse();
-                self.actors.push(Actor::Spiller { victims, bytes });
+                self.actors.push(Actor::Spiller {
+                    victims,
+                    bytes,
+                    group: group.map(|group| group.id),
+                });
             }
             Instruction::Release { garbage, report: true, .. } => {
                 self.actors.push(Actor::Release(Some(garbage), None));
@@ -271,17 +287,19 @@ impl World {
                 drop((garbage, flow));
                 self.step(Event::Released);
             }
-            Actor::Spiller { mut victims, bytes } => match victims.pop().filter(|_| bytes > 0) {
-                Some(chunk) => {
-                    let bytes = bytes.saturating_sub(self.store.spill(&chunk).unwrap());
-                    self.actors.push(Actor::Spiller { victims, bytes });
-                    self.step(Event::Freed);
+            Actor::Spiller { mut victims, bytes, group } => {
+                match victims.pop().filter(|_| bytes > 0) {
+                    Some(chunk) => {
+                        let bytes = bytes.saturating_sub(self.store.spill(&chunk).unwrap());
+                        self.actors.push(Actor::Spiller { victims, bytes, group });
+                        self.step(Event::Freed);
+                    }
+                    None => {
+                        drop(victims);
+                        self.step(Event::SpillEnded { dry: bytes > 0, failure: None, group });
+                    }
                 }
-                None => {
-                    drop(victims);
-                    self.step(Event::SpillEnded { dry: bytes > 0, failure: None });
-                }
-            },
+            }
         }
     }
 
@@ -297,14 +315,29 @@ impl World {
     }
 }
 
+fn group(id: GroupId, weight: u32, memory_limit: u64) -> Arc<Group> {
+    Arc::new(Group::new(id, weight, Quota::new(id.to_string(), memory_limit, u64::MAX), usize::MAX))
+}
+
 fn unruly_world(seed: u64) -> World {
     let mut random = Rng::with_seed(seed);
     let mut world = World::new(seed, random.usize(1..5), random.u64(26..80) * MIB);
     world.unruly = true;
     let mut cancelled = None;
+    // A task may grow to half of the budget, and still has to fit beside its inputs.
+    let groups = [
+        None,
+        Some(group(1, 1, u64::MAX)),
+        Some(group(2, 3, (world.budget.capacity() / 2 + MIB).max(26 * MIB))),
+    ];
     for _ in 0..random.u8(1..5) {
-        let standing =
-            Standing { priority: random.i32(0..2), depth: 0, on_caller: random.u8(..5) == 0 };
+        let group = groups[random.usize(..3)].clone();
+        let standing = Standing {
+            priority: random.i32(0..2),
+            depth: 0,
+            on_caller: random.u8(..5) == 0,
+            group,
+        };
         let job = world.submit(random_graph(&mut random), standing);
         (0..random.u8(..40)).for_each(|_| world.advance());
         if cancelled.is_none() && random.u8(..5) == 0 {
@@ -370,13 +403,35 @@ fn two_reductions_of_one_scan_hold_no_more_as_the_scan_grows() {
     assert!(peak(100) < 16 * MIB && peak(5000) < 16 * MIB);
 }
 
+fn graph(tasks: u32) -> Graph {
+    let mut graph = Graph::new();
+    graph.add(stage(tasks, 0)).unwrap();
+    graph
+}
+
+#[test]
+fn groups_share_the_permits_by_weight_however_many_jobs_they_have() {
+    for (weight, expected) in [(1, 45..=55), (3, 70..=80)] {
+        let (mut world, many) = (World::new(1, 2, 64 * MIB), group(1, 1, u64::MAX));
+        for _ in 0..100 {
+            world.submit(graph(500), Standing { group: Some(many.clone()), ..Standing::default() });
+        }
+        (0..2000).for_each(|_| world.advance());
+        let lone = world.submit(
+            graph(50_000),
+            Standing { group: Some(group(2, weight, u64::MAX)), ..Standing::default() },
+        );
+        let worked_ns =
+            |world: &World| world.machine.jobs.values().map(|job| job.worked_ns).sum::<u64>();
+        let before = worked_ns(&world);
+        (0..8000).for_each(|_| world.advance());
+        let percent = 100 * world.machine.jobs[&lone].worked_ns / (worked_ns(&world) - before);
+        assert!(expected.contains(&percent), "{percent}% at a weight of {weight}");
+    }
+}
+
 #[test]
 fn a_new_job_passes_a_long_one() {
-    let graph = |tasks| {
-        let mut graph = Graph::new();
-        graph.add(stage(tasks, 0)).unwrap();
-        graph
-    };
     let mut world = World::new(1, 2, 64 * MIB);
     world.submit(graph(2000), Standing::default());
     (0..500).for_each(|_| world.advance());
