@@ -90,6 +90,7 @@ mod samples {
         delayed "../book/src/delayed.md"
         futures "../book/src/futures.md"
         bags "../book/src/bags.md"
+        services "../book/src/services.md"
         configuration "../book/src/configuration.md"
     }
 
