@@ -62,6 +62,15 @@ fn frames_as_long_as_the_table() {
 }
 
 #[test]
+fn a_running_extreme_of_text_lets_go_of_earlier_rows() {
+    let running = "select s, max(s) over (order by n / 1000000) most from self";
+    check(
+        &format!("select min(most), min(length(s)) from ({running})"),
+        "a text of some length 999999,23",
+    );
+}
+
+#[test]
 fn a_sort_is_stable_whatever_its_keys() {
     let (runtime, count) = (limited("4MiB").build().unwrap(), 300_000);
     let long = format!("'{}' || (n * 7 % 1000 + 1000)", "x".repeat(90));

@@ -277,3 +277,10 @@ fn sql_only_reads_what_it_is_given() {
     }
     assert_eq!(shown(query(&format!("select max(fare{}) from trips", "+1".repeat(900)))), "910");
 }
+
+#[test]
+fn the_rarer_window_functions_take_text() {
+    let query = "select lag(s, 1, 'none') ignore nulls over w, array_agg(s) filter (where s > 'a') over w, \
+                 min(s) over (partition by s is null order by s desc) from self window w as (order by n) order by n";
+    assert_eq!(shown(table("n,s\n1,b\n2,\n3,c\n").sql(query)), "none,[b],b b,[b],_ b,[b, c],c");
+}

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array};
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Int64Type, SchemaRef, UInt64Type};
+use arrow::datatypes::{DataType, Field, Int64Type, SchemaRef, UInt64Type};
+use datafusion_common::tree_node::{Transformed, TreeNode};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
-use datafusion_expr::{Expr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit};
+use datafusion_expr::{
+    Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit,
+};
 use datafusion_physical_expr::window::WindowExpr;
 use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion_physical_plan::InputOrderMode;
@@ -138,8 +141,35 @@ impl Kind {
         }))
     }
 
-    fn hosted(call: &WindowFunction, schema: &DFSchema) -> Res<Self> {
-        let (params, own) = (&call.params, batch::loose(schema.as_arrow()));
+    /// The operator is given no views. It joins what is left of its batches to each new one, and
+    /// views would so keep the strings of a whole partition.
+    fn hosted(call: &WindowFunction, viewed: &DFSchema) -> Res<Self> {
+        let flat = |of: &DataType| match of {
+            DataType::Utf8View => Some(DataType::LargeUtf8),
+            DataType::BinaryView => Some(DataType::LargeBinary),
+            _ => None,
+        };
+        let fields = viewed.iter().map(|(table, field)| {
+            let of = flat(field.data_type()).unwrap_or_else(|| field.data_type().clone());
+            (table.cloned(), Arc::new(Field::new(field.name(), of, true)))
+        });
+        let schema =
+            &DFSchema::new_with_metadata(fields.collect(), std::collections::HashMap::new())?;
+        let view = |part: Expr| {
+            let of = part.try_as_col().map(|_| part.get_type(viewed)).transpose()?;
+            Ok(match of.filter(|of| flat(of).is_some()) {
+                Some(of) => Transformed::yes(cast(part, of)),
+                None => Transformed::no(part),
+            })
+        };
+        let physical =
+            |expr: &Expr, schema| physical(&expr.clone().transform_up(view)?.data, schema);
+        let (mut params, own) = (call.params.clone(), batch::loose(schema.as_arrow()));
+        for argument in params.args.iter_mut().filter(|own| own.as_literal().is_none()) {
+            if let Some(of) = flat(&argument.get_type(viewed)?) {
+                *argument = cast(argument.clone(), of);
+            }
+        }
         let all = |exprs: &[Expr]| {
             exprs.iter().map(|expr| physical(expr, schema)).collect::<Res<Vec<_>>>()
         };
