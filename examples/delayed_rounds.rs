@@ -44,7 +44,7 @@ fn total(rounds: Vec<usize>) -> usize {
 
 fn main() -> ExitCode {
     let mut args = Args::parse();
-    args.flags.threads.get_or_insert(WEEK.len());
+    args.flags.limits.threads.get_or_insert(WEEK.len());
     args.flags.run(|runtime| {
         let mut rounds = Vec::new();
         for (day, name) in WEEK.into_iter().enumerate() {

@@ -30,7 +30,7 @@ struct Args {
 fn main() -> ExitCode {
     let mut args = Args::parse();
     if args.file.is_none() {
-        args.flags.memory_limit.get_or_insert("128MiB".into());
+        args.flags.limits.memory_limit.get_or_insert("128MiB".into());
     }
     args.flags.run(|runtime| match &args.file {
         Some(file) => time_mean(runtime, file, &args),

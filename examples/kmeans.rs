@@ -60,7 +60,7 @@ fn first_centres(runtime: &Runtime, points: &Array, clusters: usize) -> Result<A
 fn main() -> ExitCode {
     let mut arguments = Arguments::parse();
     if arguments.file.is_none() {
-        arguments.flags.memory_limit.get_or_insert("256MiB".into());
+        arguments.flags.limits.memory_limit.get_or_insert("256MiB".into());
     }
     arguments.flags.run(|runtime| {
         let clusters = usize::from(arguments.clusters);

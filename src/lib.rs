@@ -24,18 +24,25 @@
 //! | `array` | n-dimensional arrays |
 //! | `dataset` | arrays with named dimensions and labels; NetCDF and Zarr |
 //! | `frame` | tables and SQL; CSV, JSON Lines, Parquet and Arrow IPC |
+//! | `dashboard` | a live page of tasks, stages and memory |
 //! | [`runtime`] | stages, kernels and events, to build a collection of your own |
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "dataset")]
 mod export;
+#[cfg(feature = "metrics")]
+mod metrics;
 #[cfg(feature = "dataset")]
 mod plot;
 
+#[cfg(feature = "metrics")]
+pub use metrics::Metrics;
 #[cfg(feature = "array")]
 pub use tidemill_array as array;
 #[cfg(feature = "bag")]
 pub use tidemill_bag as bag;
+#[cfg(feature = "dashboard")]
+pub use tidemill_dashboard as dashboard;
 #[cfg(feature = "dataset")]
 pub use tidemill_dataset as dataset;
 #[cfg(feature = "delayed")]
@@ -90,6 +97,7 @@ mod samples {
         delayed "../book/src/delayed.md"
         futures "../book/src/futures.md"
         bags "../book/src/bags.md"
+        checkpoints "../book/src/checkpoints.md"
         services "../book/src/services.md"
         configuration "../book/src/configuration.md"
     }
@@ -97,5 +105,10 @@ mod samples {
     #[cfg(feature = "frame")]
     pages! {
         dataframes "../book/src/dataframes.md"
+    }
+
+    #[cfg(feature = "dashboard")]
+    pages! {
+        dashboard "../book/src/dashboard.md"
     }
 }

@@ -67,7 +67,7 @@ fn a_damaged_segment() {
             damage(&std::fs::File::options().write(true).open(segment).unwrap()).unwrap();
         }
         let error = runtime.compute(persisted.sum(..).unwrap()).unwrap_err();
-        assert_fault(&runtime, error, ErrorKind::Spill, &["spill segment", "is damaged", fault]);
+        assert_fault(&runtime, error, ErrorKind::Spill, &["a segment in", "is damaged", fault]);
     }
 }
 

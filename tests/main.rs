@@ -3,8 +3,12 @@
 mod actors;
 mod array;
 mod bag;
+mod checkpoint;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod dataset;
 mod delayed;
+mod embedding;
 mod faults;
 mod futures;
 mod groups;

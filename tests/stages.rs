@@ -186,8 +186,9 @@ fn a_stage_runs_in_another_process() {
     let mut bytes = std::fs::read(path).unwrap();
     // SAFETY: the parent test encoded them.
     let sent = unsafe { Stage::decode(&bytes) }.unwrap();
-    assert_eq!(sent.fingerprint().unwrap(), multiples(7).fingerprint().unwrap());
-    assert_ne!(sent.fingerprint().unwrap(), multiples(8).fingerprint().unwrap());
+    let fingerprint = |stage: &Stage| tidemill::runtime::fingerprint::of(stage).unwrap();
+    assert_eq!(fingerprint(&sent), fingerprint(&multiples(7)));
+    assert_ne!(fingerprint(&sent), fingerprint(&multiples(8)));
     let mut graph = Graph::new();
     let sent = graph.add(sent).unwrap();
     assert_eq!(numbers(&roomy(), graph, sent).unwrap(), [0, 7, 14, 21]);

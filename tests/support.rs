@@ -98,3 +98,77 @@ pub fn open_files_in(dir: &Path) -> Vec<PathBuf> {
     let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten().map(|fd| fd.path());
     descriptors.filter(|fd| fd.read_link().is_ok_and(|file| file.starts_with(dir))).collect()
 }
+
+/// The files at or under `path`, in order.
+pub fn files_in(path: &Path) -> Vec<PathBuf> {
+    let Ok(found) = path.read_dir() else {
+        return Vec::from_iter(path.is_file().then(|| path.into()));
+    };
+    let mut files = Vec::from_iter(found.flatten().flat_map(|found| files_in(&found.path())));
+    files.sort();
+    files
+}
+
+pub fn bytes_in(path: &Path) -> u64 {
+    files_in(path).iter().flat_map(|file| file.metadata()).map(|file| file.len()).sum()
+}
+
+#[track_caller]
+pub fn assert_same_files(a: &Path, b: &Path) {
+    let contents = |top: &Path| {
+        let read = |file: PathBuf| {
+            (file.strip_prefix(top).unwrap().to_owned(), std::fs::read(file).unwrap())
+        };
+        Vec::from_iter(files_in(top).into_iter().map(read))
+    };
+    assert!(a.exists() && contents(a) == contents(b), "{a:?} and {b:?} differ");
+}
+
+/// The result of `work`, and the bytes that this process read meanwhile.
+pub fn reading<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    let read = || {
+        let counts = std::fs::read_to_string("/proc/self/io").unwrap();
+        counts.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let (before, result) = (read(), work());
+    (result, read() - before)
+}
+
+/// Starts a command, and signals it as soon as it has saved some more tasks in a checkpoint.
+#[cfg(feature = "cli")]
+pub fn stop_after_saving(
+    command: &mut Command,
+    saved: &Path,
+    signal: &str,
+) -> std::process::ExitStatus {
+    let listed = || {
+        files_in(saved)
+            .iter()
+            .filter(|file| file.ends_with("manifest"))
+            .map(|file| bytes_in(file))
+            .sum::<u64>()
+    };
+    let (before, mut process) = (listed(), command.spawn().unwrap());
+    while process.try_wait().unwrap().is_none() {
+        if listed() > before + 100 {
+            let kill = format!("kill -{signal} {}", process.id());
+            assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+            break;
+        }
+        std::thread::yield_now();
+    }
+    process.wait().unwrap()
+}
+
+/// The document at `url` when its scripts have run, in a headless Chromium that can find no host by name.
+#[cfg(feature = "dashboard")]
+pub fn in_browser(url: &str) -> Option<String> {
+    let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync --no-proxy-server \
+        --disable-background-networking --disable-component-update --virtual-time-budget=2000 --dump-dom";
+    let (profile, mut browser) = (tempfile::tempdir().unwrap(), Command::new("chromium"));
+    browser.args(flags.split(' ')).arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
+    match browser.arg(format!("--user-data-dir={}", profile.path().display())).arg(url).output() {
+        Ok(output) => Some(String::from_utf8(output.stdout).unwrap()),
+        Err(_) => skipped("it needs chromium"),
+    }
+}

@@ -8,7 +8,8 @@ mod flags;
 use std::path::Path;
 use std::time::Instant;
 
-pub use flags::Flags;
+#[allow(unused_imports, reason = "no example needs all of it")]
+pub use flags::{Flags, Limits, exit_code};
 use tidemill::runtime::InputFile;
 use tidemill::runtime::spill::Bytes;
 use tidemill::{Error, Result, Runtime};

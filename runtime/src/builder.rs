@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::{env, fmt};
 
+use tidemill_spill::checkpoint::Checkpoint;
 use tidemill_spill::{Budget, Bytes, Store};
 
+use crate::checkpoint::Run;
 use crate::engine::{Monitor, Parts, default_limit};
 use crate::{Error, ErrorKind, Observer, ProgressBar, Result, Runtime};
 
@@ -97,6 +99,7 @@ pub struct Builder {
     scheduler: Option<Scheduler>,
     spill_dir: Option<PathBuf>,
     spill_limit: Option<Result<u64>>,
+    checkpoint: Option<Option<PathBuf>>,
     progress: Option<bool>,
     observers: Vec<Box<dyn Observer>>,
 }
@@ -140,6 +143,18 @@ impl Builder {
         self
     }
 
+    /// Where finished work is saved, so that a job which is killed and started again does only what is
+    /// missing (`TIDEMILL_CHECKPOINT`). By default nothing is saved. One runtime at a time can use a directory.
+    pub fn checkpoint(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.checkpoint = Some(Some(dir.into()));
+        self
+    }
+
+    pub(crate) fn no_checkpoint(mut self) -> Self {
+        self.checkpoint = Some(None);
+        self
+    }
+
     /// Whether to draw a [`ProgressBar`] (`TIDEMILL_PROGRESS`, `true` or `false`).
     pub fn progress(mut self, progress: bool) -> Self {
         self.progress = Some(progress);
@@ -155,7 +170,8 @@ impl Builder {
     /// Starts the runtime.
     ///
     /// # Errors
-    /// If a setting is not valid, or the process already holds nearly all of the limit.
+    /// If a setting is not valid, the checkpoint directory cannot be used, or the process already
+    /// holds nearly all of the limit.
     pub fn build(mut self) -> Result<Runtime> {
         let size = |text: &str| IntoBytes::into_bytes(text);
         let count = |text: &str| text.trim().parse().map_err(Error::invalid);
@@ -182,9 +198,14 @@ impl Builder {
             self.observers.push(Box::new(ProgressBar::new()));
         }
 
+        let checkpoint =
+            self.checkpoint.unwrap_or_else(|| variable("TIDEMILL_CHECKPOINT").map(PathBuf::from));
+        let run = checkpoint.map(|dir| Checkpoint::open(&dir).map(Run::new)).transpose()?;
+
         let (budget, monitor) = budget(limit, self.limit_scope, threads)?;
         let store = Store::new(spill_dir, spill_limit);
-        let parts = Parts { budget, store, threads, limit, monitor, observers: self.observers };
+        let parts =
+            Parts { budget, store, threads, limit, monitor, run, observers: self.observers };
         Runtime::start_with(parts, scheduler.unwrap_or_default())
     }
 }

@@ -7,6 +7,14 @@ use std::{fmt, io};
 /// A result with Tidemill's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How often work is repeated after an I/O error that [may pass](Error::may_pass).
+pub(crate) const HICCUPS_MAX: u8 = 6;
+
+/// How long to wait after so many of those: from 20 ms, and about 7 s in all.
+pub(crate) fn pause_after(hiccups: u8) -> std::time::Duration {
+    std::time::Duration::from_millis(20) * 3u32.pow(u32::from(hiccups) - 1)
+}
+
 /// What kind of thing went wrong.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -21,6 +29,8 @@ pub enum ErrorKind {
     Memory,
     /// The spill disk is full or failing, or gave back damaged data.
     Spill,
+    /// The checkpoint directory is in use, of a later format, or cannot be written to.
+    Checkpoint,
     /// A value or a function cannot be serialized.
     Serialize,
     /// A function returned an error.
@@ -117,6 +127,33 @@ impl Error {
         }
     }
 
+    /// Whether it comes from an I/O error that may be gone in a moment, as those of network file systems are.
+    pub fn may_pass(&self) -> bool {
+        use io::ErrorKind::*;
+        let Some(Link { cause: Cause::Theirs(root), .. }) = self.chain().last() else {
+            return false;
+        };
+        let causes = std::iter::successors(Some(&**root as &dyn std::error::Error), |e| e.source());
+        causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).any(|cause| {
+            let inner = cause.get_ref().and_then(|inner| inner.downcast_ref::<Self>());
+            inner.is_some_and(Self::may_pass)
+                || cause.raw_os_error() == Some(libc::EIO)
+                || matches!(
+                    cause.kind(),
+                    Interrupted
+                        | TimedOut
+                        | WouldBlock
+                        | StaleNetworkFileHandle
+                        | ConnectionReset
+                        | ConnectionAborted
+                        | NotConnected
+                        | NetworkDown
+                        | NetworkUnreachable
+                        | HostUnreachable
+                )
+        })
+    }
+
     pub(crate) fn cancelled() -> Self {
         Self::new(ErrorKind::Cancelled, "the job was cancelled")
     }
@@ -165,6 +202,7 @@ impl From<tidemill_spill::Error> for Error {
         let kind = match error {
             OverBudget { .. } | Allocation { .. } => ErrorKind::Memory,
             DiskLimit { .. } | SpillQuota { .. } | Disk { .. } | Damaged { .. } => ErrorKind::Spill,
+            Checkpoint { .. } => ErrorKind::Checkpoint,
             Encode(_) | Decode(_) => ErrorKind::Serialize,
         };
         Self::wrap(kind, error)

@@ -1,22 +1,96 @@
 //! A user's file, which each task opens for itself.
 
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{File, Metadata};
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Error, Result};
+use crate::{Activity, Error, Result, fingerprint};
 
 /// A file as it was when its metadata was read. It holds no descriptor, so a graph may have any
 /// number of them.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct InputFile {
-    path: PathBuf,
+    /// Not a `PathBuf`, which serializes only if it is UTF-8.
+    path: OsString,
+    state: State,
+}
+
+/// What tells one content of a file from the next.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct State {
     len: u64,
-    modified: Option<SystemTime>,
+    modified: (i64, i64),
+    /// This shows a change even if the time of modification was put back.
+    changed: (i64, i64),
+}
+
+impl State {
+    fn new(found: &Metadata) -> Self {
+        let (modified, changed) =
+            ((found.mtime(), found.mtime_nsec()), (found.ctime(), found.ctime_nsec()));
+        Self { len: found.len(), modified, changed }
+    }
+
+    pub fn of(path: &Path) -> Option<Self> {
+        path.metadata().ok().as_ref().map(Self::new)
+    }
+}
+
+/// A new link or new permissions make no other file of it.
+impl PartialEq for InputFile {
+    fn eq(&self, other: &Self) -> bool {
+        let [own, other] =
+            [self, other].map(|file| (&file.path, file.state.len, file.state.modified));
+        own == other
+    }
+}
+
+impl Eq for InputFile {}
+
+/// A directory whose files tasks read. Its [fingerprint] takes in the state of every file below it.
+#[derive(Debug, Clone, Deserialize)]
+pub struct InputDir(OsString);
+
+impl InputDir {
+    /// The directory that `file` is in.
+    pub fn around(file: &InputFile) -> Self {
+        Self(file.path().parent().expect("a file is in a folder").into())
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.0.as_ref()
+    }
+
+    fn state(&self) -> std::io::Result<u128> {
+        let (mut folders, mut sum) = (vec![self.path().to_owned()], 0u128);
+        while let Some(folder) = folders.pop() {
+            for entry in folder.read_dir()? {
+                let path = entry?.path();
+                match path.metadata()? {
+                    found if found.is_dir() => folders.push(path),
+                    found => {
+                        let file = fingerprint::of(&(path.as_os_str(), State::new(&found)));
+                        sum = sum.wrapping_add(file.unwrap_or(0));
+                    }
+                }
+            }
+        }
+        Ok(sum)
+    }
+}
+
+impl Serialize for InputDir {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if fingerprint::is_being_taken() {
+            return self.state().map_err(serde::ser::Error::custom)?.serialize(serializer);
+        }
+        serializer.serialize_newtype_struct("InputDir", &self.0)
+    }
 }
 
 impl InputFile {
@@ -31,15 +105,8 @@ impl InputFile {
                 return Err(std::io::Error::other("it is not a file"));
             }
             let file = File::open(path)?;
-            let found = file.metadata()?;
-            Ok((
-                Self {
-                    path: std::path::absolute(path)?,
-                    len: found.len(),
-                    modified: found.modified().ok(),
-                },
-                file,
-            ))
+            let state = State::new(&file.metadata()?);
+            Ok((Self { path: std::path::absolute(path)?.into(), state }, file))
         };
         open().map_err(|cause| Error::io("open", path, cause))
     }
@@ -87,13 +154,13 @@ impl InputFile {
     /// # Errors
     /// If it cannot be opened, or has changed.
     pub fn open(&self) -> Result<File> {
-        match Self::new(&self.path)? {
+        match Self::new(self.path())? {
             (now, file) if now == *self => Ok(file),
             _ => Err(Error::new(
                 crate::ErrorKind::Io,
                 format_args!(
                     "{} has changed since it was opened; open it again",
-                    self.path.display()
+                    self.path().display()
                 ),
             )),
         }
@@ -101,12 +168,12 @@ impl InputFile {
 
     /// Where it is.
     pub fn path(&self) -> &Path {
-        &self.path
+        self.path.as_ref()
     }
 
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
-        self.len
+        self.state.len
     }
 
     /// Checks that the file has its first `bytes`.
@@ -114,10 +181,10 @@ impl InputFile {
     /// # Errors
     /// If it is shorter.
     pub fn require(&self, bytes: u64) -> Result<()> {
-        if bytes <= self.len {
+        if bytes <= self.state.len {
             return Ok(());
         }
-        let (path, len) = (self.path.display(), self.len);
+        let (path, len) = (self.path().display(), self.state.len);
         Err(Error::format(format_args!(
             "{path} is truncated: it has {len} bytes of at least {bytes}"
         )))
@@ -129,12 +196,14 @@ impl InputFile {
     /// # Errors
     /// If the file ends too soon, or cannot be read.
     pub fn read_at(&self, file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
-        file.read_exact_at(bytes, offset).map_err(|cause| match cause.kind() {
-            ErrorKind::UnexpectedEof => {
-                let (path, end) = (self.path.display(), offset + bytes.len() as u64);
-                Error::format(format_args!("{path} is truncated: it ends before byte {end}"))
+        Activity::Read.time(|| file.read_exact_at(bytes, offset)).map_err(|cause| {
+            match cause.kind() {
+                ErrorKind::UnexpectedEof => {
+                    let (path, end) = (self.path().display(), offset + bytes.len() as u64);
+                    Error::format(format_args!("{path} is truncated: it ends before byte {end}"))
+                }
+                _ => Error::io("read", self.path(), cause),
             }
-            _ => Error::io("read", &self.path, cause),
         })
     }
 }

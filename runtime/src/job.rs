@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tidemill_spill::Account;
 
+use crate::checkpoint::{self, Journal};
 use crate::engine::{Engine, Seat, TaskCounts};
 use crate::error::drop_guarded;
 use crate::graph::Given;
@@ -26,6 +27,12 @@ use crate::{
 /// A job's number within its runtime.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub(crate) u64);
+
+impl From<JobId> for u64 {
+    fn from(job: JobId) -> Self {
+        job.0
+    }
+}
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,6 +74,9 @@ pub(crate) struct JobCell {
     pub account: Account,
     pub standing: Standing,
     pub deadline: Option<Instant>,
+    submitted: Instant,
+    /// If it has a checkpoint, until it ends.
+    journal: Mutex<Option<Arc<Journal>>>,
     started: AtomicBool,
     aborted: AtomicBool,
     life: Mutex<Life>,
@@ -92,6 +102,14 @@ struct Life {
     sleepers: Vec<Thread>,
 }
 
+impl Life {
+    /// Takes the result of a job that was stopped or abandoned, and leaves the reason.
+    fn overrule(&self, result: &mut Result<Results>) -> Option<Result<Results>> {
+        let cause = self.stopped.clone().or_else(|| self.abandoned.then(Error::cancelled));
+        cause.map(|cause| std::mem::replace(result, Err(cause)))
+    }
+}
+
 impl Job {
     pub(crate) fn start(
         runtime: &Runtime,
@@ -114,6 +132,8 @@ impl Job {
             engine,
             standing,
             deadline,
+            submitted: Instant::now(),
+            journal: Mutex::new(runtime.run().map(|_| Arc::default())),
             started: false.into(),
             aborted: false.into(),
             life: Mutex::new(Life { place, span: Some(span), ..Life::default() }),
@@ -310,7 +330,11 @@ impl JobCell {
                 now => now,
             });
         }
-        match Flow::prepare(graph, &self.account) {
+        let graph = match self.journal() {
+            Some(_) => Flow::check(&graph, &self.account).map(|()| checkpoint::resuming(graph)),
+            None => Ok(graph),
+        };
+        match graph.and_then(|graph| Flow::prepare(graph, &self.account)) {
             Ok(flow) => self.engine.submit(self, flow),
             Err(error) => self.settle(Err(error), (0, 0)),
         }
@@ -339,6 +363,14 @@ impl JobCell {
         }
     }
 
+    pub fn journal(&self) -> Option<Arc<Journal>> {
+        self.journal.lock().clone()
+    }
+
+    pub fn group_name(&self) -> Option<&str> {
+        self.standing.group.as_ref().map(|group| group.quota.name())
+    }
+
     /// A span for one of its stages, in the subscriber that has the job's.
     pub fn stage_span(&self, stage: &str) -> tracing::Span {
         let job = self.life.lock().span.clone().unwrap_or_else(tracing::Span::none);
@@ -353,9 +385,21 @@ impl JobCell {
 
     pub fn settle(&self, mut result: Result<Results>, tasks: TaskCounts) {
         self.engine.forget_deadline(self);
+        let unread = self.life.lock().overrule(&mut result);
+        let journal = self.journal.lock().take();
+        match (&self.engine.run, journal, &result) {
+            (Some(run), Some(journal), Ok(results)) => run.job_finished(&journal, results),
+            (Some(run), Some(_), Err(_)) => run.job_failed(),
+            _ => {}
+        }
+        self.engine.emit(&crate::Event::JobEnded {
+            job: self.id,
+            group: self.group_name(),
+            duration: self.submitted.elapsed(),
+            failure: result.as_ref().err(),
+        });
         let mut life = self.life.lock();
-        let cause = life.stopped.clone().or_else(|| life.abandoned.then(Error::cancelled));
-        let unread = cause.map(|cause| std::mem::replace(&mut result, Err(cause)));
+        let late = life.overrule(&mut result);
         let span = life.span.take();
         life.place = None;
         let succeeded = result.is_ok();
@@ -363,7 +407,7 @@ impl JobCell {
         let (wakers, dependents) =
             (std::mem::take(&mut life.wakers), std::mem::take(&mut life.dependents));
         drop(life);
-        drop_guarded((unread, span));
+        drop_guarded((unread, late, span));
         wakers.into_iter().for_each(Waker::wake);
         if !dependents.is_empty() {
             in_turn(move || dependents.iter().for_each(|cell| cell.awaited_ended(succeeded)));

@@ -39,11 +39,14 @@
 //! # Ok::<(), tidemill_runtime::Error>(())
 //! ```
 
+mod activity;
 mod builder;
+mod checkpoint;
 mod engine;
 mod error;
 mod event;
 pub mod exchange;
+pub mod fingerprint;
 mod future;
 mod graph;
 mod group;
@@ -60,20 +63,21 @@ mod task;
 mod value;
 mod waiting;
 
+pub use activity::{Activities, Activity};
 pub use builder::{Builder, IntoBytes, LimitScope, Scheduler};
 pub use engine::block_on;
 pub use error::{Error, ErrorKind, Result};
-pub use event::{Event, Observer, Progress, Stats};
+pub use event::{Event, Observer, Progress, StageProgress, Stats, Work};
 pub use future::Future;
 pub use graph::{
     Demand, Forward, Graph, GridAxis, Intake, Kernel, Link, Lists, OutputId, Outputs, Port,
-    Results, Stage, StageId, TaskInfo, TaskKey, Wiring,
+    Results, Saving, Stage, StageId, TaskInfo, TaskKey, Wiring,
 };
 pub use group::{GroupBuilder, GroupUsage};
-pub use input::InputFile;
+pub use input::{InputDir, InputFile};
 pub use job::{Job, JobId, Status};
 pub use lazy::{Collection, Finish, Lazy, Persisted};
-pub use output::{OutputDir, OutputFile};
+pub use output::{OutputDir, OutputFile, parent};
 pub use plan::Plan;
 pub use portable::{Erase, Function, Local, Portable};
 pub use progress::ProgressBar;

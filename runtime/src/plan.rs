@@ -11,18 +11,19 @@ pub struct Plan {
     capacity: u64,
     limit: u64,
     threads: usize,
+    has_checkpoint: bool,
     notes: Vec<Box<dyn Any>>,
 }
 
 impl Plan {
-    pub(crate) fn new(capacity: u64, limit: u64, threads: usize) -> Self {
-        Self { graph: Graph::new(), capacity, limit, threads, notes: Vec::new() }
+    pub(crate) fn new(capacity: u64, limit: u64, threads: usize, has_checkpoint: bool) -> Self {
+        Self { graph: Graph::new(), capacity, limit, threads, has_checkpoint, notes: Vec::new() }
     }
 
     /// An empty plan for the same runtime, which a [continuation](Graph::continuation) can make later.
     pub fn successor(&self) -> impl Fn() -> Self + Send + Sync + use<> {
-        let Self { capacity, limit, threads, .. } = *self;
-        move || Self::new(capacity, limit, threads)
+        let Self { capacity, limit, threads, has_checkpoint, .. } = *self;
+        move || Self::new(capacity, limit, threads, has_checkpoint)
     }
 
     /// The most memory that the job can lease just now.
@@ -33,6 +34,12 @@ impl Plan {
     /// How many tasks run at once.
     pub fn threads(&self) -> usize {
         self.threads
+    }
+
+    /// Whether the job's work is saved. If so, tasks are best cut at the borders of input files, and
+    /// the same way whatever other files there are.
+    pub fn has_checkpoint(&self) -> bool {
+        self.has_checkpoint
     }
 
     /// One thread's share of the limit. Unlike the capacity it is the same on every run, so it is

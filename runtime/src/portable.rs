@@ -8,7 +8,7 @@
 use std::any::TypeId;
 use std::cell::Cell;
 use std::hash::BuildHasher;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::ops::Deref;
 use std::panic::Location;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +20,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tidemill_spill::codec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
+use crate::fingerprint::{self, Met};
 use crate::{Error, ErrorKind, Result};
 
 /// Turns a `T` into this trait object. Implement it for `dyn YourTrait`, as `value`.
@@ -38,12 +39,12 @@ pub struct Portable<D: ?Sized> {
 type Decode<D> = fn(&[u8]) -> tidemill_spill::Result<Portable<D>>;
 
 trait Encode: Send + Sync {
-    fn encode(&self) -> tidemill_spill::Result<Vec<u8>>;
+    fn encode(&self, out: &mut dyn Write) -> tidemill_spill::Result<()>;
 }
 
 impl<T: Serialize + Send + Sync> Encode for T {
-    fn encode(&self) -> tidemill_spill::Result<Vec<u8>> {
-        codec::encode(self)
+    fn encode(&self, out: &mut dyn Write) -> tidemill_spill::Result<()> {
+        codec::encode_into(self, out)
     }
 }
 
@@ -57,6 +58,11 @@ impl<D: ?Sized> Portable<D> {
         let data = Arc::new(value);
         let decode: Decode<D> = |bytes| codec::decode::<T>(bytes).map(Self::new);
         Self { object: D::erase(data.clone()), data, decode }
+    }
+
+    /// Stands for the erased type, within this executable.
+    pub(crate) fn code(&self) -> usize {
+        (self.decode as usize).wrapping_sub(&raw const ANCHOR as usize)
     }
 }
 
@@ -84,12 +90,17 @@ thread_local! {
 
 impl<D: ?Sized> Serialize for Portable<D> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let offset = (self.decode as usize).wrapping_sub(&raw const ANCHOR as usize);
-        let data = self.data.encode().map_err(|error| match error {
+        let failed = |error| match error {
             tidemill_spill::Error::Encode(message) => S::Error::custom(message),
             other => S::Error::custom(other),
-        })?;
-        (offset, data).serialize(serializer)
+        };
+        if fingerprint::is_being_taken() {
+            let data = fingerprint::of_encoding(|out| self.data.encode(out)).map_err(failed)?;
+            return (self.code(), data).serialize(serializer);
+        }
+        let mut data = Vec::new();
+        self.data.encode(&mut data).map_err(failed)?;
+        (self.code(), data).serialize(serializer)
     }
 }
 
@@ -150,6 +161,7 @@ impl<F> Serialize for Function<F> {
                 self.location
             )));
         }
+        Met::update(|met| met.calls_function = true);
         serializer.serialize_unit()
     }
 }
@@ -192,7 +204,7 @@ impl<'de, T> Deserialize<'de> for Local<T> {
     }
 }
 
-fn executable_hash() -> Result<u128> {
+pub(crate) fn executable_hash() -> Result<u128> {
     static HASH: OnceLock<Result<u128>> = OnceLock::new();
     let hash = || {
         let linux = cfg!(target_os = "linux");

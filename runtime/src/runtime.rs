@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tidemill_spill::Bytes;
 
+use crate::checkpoint::Run;
 use crate::engine::{Engine, Parts, Seat, System};
 use crate::group::{Group, GroupBuilder, GroupUsage};
+use crate::job::JobCell;
 use crate::machine::Standing;
 use crate::{Builder, Collection, Future, Graph, Job, Lazy, Plan, Result, Scheduler, Stats};
 
@@ -33,6 +35,7 @@ pub struct Runtime {
     priority: i32,
     group: Option<Arc<Group>>,
     deadline: Option<Instant>,
+    saves: bool,
 }
 
 pub(crate) struct Owner(System);
@@ -52,7 +55,7 @@ impl Runtime {
     pub(crate) fn start_with(parts: Parts, scheduler: Scheduler) -> Result<Self> {
         let owner = Arc::new_cyclic(|owner| Owner(System::start(parts, owner.clone())));
         owner.0.check()?;
-        Ok(Self { owner, scheduler, priority: 0, group: None, deadline: None })
+        Ok(Self { owner, scheduler, priority: 0, group: None, deadline: None, saves: true })
     }
 
     /// The runtime that `x.compute()` uses: that of the innermost [`scope`](Self::scope), or of the
@@ -66,20 +69,31 @@ impl Runtime {
             return Ok(runtime);
         }
         if let Some(seat) = Seat::current() {
-            let Standing { priority, on_caller, group, .. } = seat.job.standing.clone();
-            let scheduler = if on_caller { Scheduler::Sync } else { Scheduler::Threads };
-            let owner = seat.engine().owner.upgrade().ok_or_else(crate::Error::cancelled)?;
-            return Ok(Self { owner, scheduler, priority, group, deadline: seat.job.deadline });
+            return Self::of_job(&seat.job);
         }
         let mut default = DEFAULT.lock();
         if default.is_none() {
-            *default = Some(Self::builder().build()?);
+            default
+                .insert(Self::builder().build()?)
+                .engine()
+                .run
+                .iter()
+                .for_each(Run::make_endless);
         }
         Ok(default.clone().expect("just built"))
     }
 
+    /// The handle whose jobs have the same terms as `job`.
+    pub(crate) fn of_job(job: &JobCell) -> Result<Self> {
+        let Standing { priority, on_caller, group, .. } = job.standing.clone();
+        let scheduler = if on_caller { Scheduler::Sync } else { Scheduler::Threads };
+        let owner = job.engine.owner.upgrade().ok_or_else(crate::Error::cancelled)?;
+        let saves = job.journal().is_some();
+        Ok(Self { owner, scheduler, priority, group, deadline: job.deadline, saves })
+    }
+
     /// The [current](Self::current) runtime, or else a new one that is not made the default. It is for small jobs
-    /// that a library runs by itself, such as reading a file's labels.
+    /// that a library runs by itself, such as reading a file's labels. No checkpoint saves them.
     ///
     /// # Errors
     /// If it has to be built and cannot be.
@@ -88,9 +102,13 @@ impl Runtime {
             || Seat::current().is_some()
             || DEFAULT.lock().is_some();
         if exists {
-            Self::current()
+            Ok(Self::current()?.with_checkpoint(false))
         } else {
-            Self::builder().limit_scope(crate::LimitScope::Ledger).progress(false).build()
+            Self::builder()
+                .limit_scope(crate::LimitScope::Ledger)
+                .progress(false)
+                .no_checkpoint()
+                .build()
         }
     }
 
@@ -108,6 +126,7 @@ impl Runtime {
 
     /// Makes this the [current](Self::current) runtime of the process, outside any scope.
     pub fn make_default(&self) {
+        self.engine().run.iter().for_each(Run::make_endless);
         let previous = DEFAULT.lock().replace(self.clone());
         drop(previous);
     }
@@ -140,6 +159,17 @@ impl Runtime {
         Instant::now()
             .checked_add(timeout)
             .map_or_else(|| self.clone(), |end| self.with_deadline(end))
+    }
+
+    /// The same runtime, whose jobs do or do not use its [checkpoint](Builder::checkpoint), if it has one.
+    #[must_use]
+    pub fn with_checkpoint(&self, saves: bool) -> Self {
+        Self { saves, ..self.clone() }
+    }
+
+    /// Cancels every job of the runtime, and each that is submitted from now on. What a checkpoint has saved stays.
+    pub fn close(&self) {
+        self.engine().close();
     }
 
     /// Starts setting up a new group of jobs. Busy groups share the threads by their weights, however
@@ -207,11 +237,14 @@ impl Runtime {
     pub fn plan(&self) -> Plan {
         self.engine().measure_at_rest();
         let most = self.group.as_ref().map_or(u64::MAX, |group| group.quota.memory_limit());
-        Plan::new(
-            self.engine().budget.capacity().min(most),
-            self.engine().limit.min(most),
-            self.threads(),
-        )
+        let (engine, run) = (self.engine(), self.run());
+        let capacity = engine.budget.capacity().min(most);
+        let capacity = run.map_or(capacity, |run| run.checkpoint.steady(capacity));
+        Plan::new(capacity, engine.limit.min(most), engine.threads, run.is_some())
+    }
+
+    pub(crate) fn run(&self) -> Option<&Run> {
+        self.engine().run.as_ref().filter(|_| self.saves)
     }
 
     /// The memory limit, in bytes.

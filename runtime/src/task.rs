@@ -7,9 +7,11 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 use tidemill_spill::{Buffer, Bytes, ChunkId, ChunkRef, Content, Lease, Need, Pinned};
 
+use crate::checkpoint::{self, Saver};
 use crate::engine::Seat;
+use crate::job::JobCell;
 use crate::machine::{Delivery, Flow, Outcome, Role, Sent};
-use crate::{Error, ErrorKind, Graph, JobId, Outputs, Result};
+use crate::{Activity, Error, ErrorKind, Graph, JobId, Outputs, Result};
 
 /// One attempt at one task.
 ///
@@ -42,10 +44,19 @@ struct Outbox {
     held: SmallVec<[(ChunkId, Content); 1]>,
     sequences: SmallVec<[u32; 4]>,
     continuation: Option<Box<Flow>>,
+    saver: Option<Box<Saver>>,
+}
+
+fn fetching<T>(chunk: &ChunkRef, pin: impl FnOnce() -> T) -> T {
+    if chunk.is_resident() { pin() } else { Activity::Transfer.time(pin) }
 }
 
 impl Task {
     pub(crate) fn new(seat: Rc<Seat>, role: usize, index: u32, attempt: u8) -> Self {
+        let saver = seat.roles[role].keys.as_ref().and_then(|keys| {
+            seat.writes.take();
+            Saver::new(seat.job.journal()?, keys, index)
+        });
         Self {
             inputs: (0..seat.roles[role].inputs).map(|_| Received::Each(SmallVec::new())).collect(),
             allowed: seat.allowance.spare().into(),
@@ -54,7 +65,7 @@ impl Task {
             index,
             attempt,
             refused: None.into(),
-            outbox: RefCell::default(),
+            outbox: RefCell::new(Outbox { saver, ..Outbox::default() }),
         }
     }
 
@@ -181,7 +192,7 @@ impl Task {
     /// # Errors
     /// As for [`lease`](Self::lease), and [`ErrorKind::Spill`] if the chunk is damaged.
     pub fn pin(&self, chunk: &ChunkRef) -> Result<Pinned> {
-        chunk.pin(|bytes| self.lease("mapped chunk", bytes))
+        fetching(chunk, || chunk.pin(|bytes| self.lease("mapped chunk", bytes)))
     }
 
     /// Like [`pin`](Self::pin), for a part of a chunk of raw bytes.
@@ -189,7 +200,7 @@ impl Task {
     /// # Errors
     /// As for [`pin`](Self::pin).
     pub fn pin_range(&self, chunk: &ChunkRef, range: Range<usize>) -> Result<Pinned> {
-        chunk.pin_range(range, |bytes| self.lease("mapped chunk", bytes))
+        fetching(chunk, || chunk.pin_range(range, |bytes| self.lease("mapped chunk", bytes)))
     }
 
     /// Sends a chunk to a port. Its readers see it once this attempt has succeeded.
@@ -214,7 +225,11 @@ impl Task {
                 self.seat.allowance.add(lease);
                 store.insert(id, content, Need::Later)
             }
-            Err(_) => store.insert_on_disk(id, content)?,
+            Err(_) => {
+                let chunk = ChunkRef::new(id, content);
+                Activity::Spill.time(|| store.spill(&chunk))?;
+                chunk
+            }
         })
     }
 
@@ -228,18 +243,34 @@ impl Task {
         self.outbox.borrow_mut().sent.push((port, chunk));
     }
 
+    /// Keeps this attempt out of the checkpoint, since its result depends on more than its fingerprint says.
+    pub fn leave_unsaved(&self) {
+        self.outbox.borrow_mut().saver = None;
+    }
+
     /// Gives the graph that a [continuation](Graph::continuation) goes on with. Chunks of this
     /// task's inputs enter it as [given](Graph::given) stages.
     ///
     /// # Errors
     /// If the graph waits for another job, or has a task that cannot fit in memory.
-    pub fn continue_with(&self, graph: Graph) -> Result<()> {
+    pub fn continue_with(&self, mut graph: Graph) -> Result<()> {
         if graph.awaited().next().is_some() {
             return Err(Error::invalid("a continuation cannot wait for another job"));
         }
+        checkpoint::resume(&mut graph, self)?;
         self.outbox.borrow_mut().continuation =
             Some(Flow::prepare(graph, self.seat.allowance.account())?);
         Ok(())
+    }
+
+    pub(crate) fn cell(&self) -> &JobCell {
+        &self.seat.job
+    }
+
+    /// A number that this task has in every run of its job, if a checkpoint knows it.
+    pub(crate) fn lasting_id(&self) -> Option<u128> {
+        let saver = &self.outbox.borrow().saver;
+        saver.as_ref().and_then(|saver| crate::fingerprint::of(&(saver.folder().name(), saver.key)))
     }
 
     pub(crate) fn is_once(&self) -> bool {
@@ -261,12 +292,13 @@ impl Task {
 
     /// Hands the held outputs, and their memory, to the store.
     fn publish(&self) {
-        let Outbox { sent, held, .. } = &mut *self.outbox.borrow_mut();
+        let Outbox { sent, held, saver, .. } = &mut *self.outbox.borrow_mut();
         for (id, content) in held.drain(..) {
             self.allowed.update(|allowed| allowed.saturating_sub(content.lease().bytes()));
             let need = self.role().needs[id.port as usize];
             sent.push((id.port, self.seat.engine().store.insert(id, content, need)));
         }
+        saver.iter_mut().for_each(|saver| saver.sent(sent));
     }
 
     /// Writes the held outputs to disk. Returns whether there were any.
@@ -275,8 +307,11 @@ impl Task {
         let any = !held.is_empty();
         for (id, content) in held {
             if content.can_spill() {
-                let chunk = self.seat.engine().store.insert_on_disk(id, content)?;
-                self.outbox.borrow_mut().sent.push((id.port, chunk));
+                let (chunk, Outbox { sent, saver, .. }) =
+                    (ChunkRef::new(id, content), &mut *self.outbox.borrow_mut());
+                sent.push((id.port, chunk.clone()));
+                saver.iter_mut().for_each(|saver| saver.sent(sent));
+                Activity::Spill.time(|| self.seat.engine().store.spill(&chunk))?;
             } else {
                 self.outbox.borrow_mut().held.push((id, content));
                 self.publish();
@@ -304,8 +339,11 @@ impl Task {
         match (result, self.refused.get()) {
             (Ok(()), _) => {
                 self.publish();
-                let Outbox { sent, continuation, .. } = self.outbox.take();
-                Outcome::Done { sent, continuation }
+                let Outbox { sent, continuation, saver, .. } = self.outbox.take();
+                match saver.map_or(Ok(()), |saver| saver.finish(&sent, self.seat.writes.take())) {
+                    Ok(()) => Outcome::Done { sent, continuation },
+                    Err(error) => Outcome::Failed(error),
+                }
             }
             (Err(error), Some(bytes)) if error.kind() == ErrorKind::Memory => {
                 Outcome::Refused { bytes }

@@ -5,13 +5,13 @@ use std::fmt;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Mapped, Record};
-use crate::{Buffer, Error, Lease};
+use crate::{Account, Buffer, Error, Lease};
 
 /// What it costs to know of a chunk, wherever it is: its cell, and its entries in tables.
 pub(crate) const HANDLE_BYTES: u64 = 384;
@@ -102,6 +102,9 @@ pub(crate) struct Cell {
     raw_len: Option<usize>,
     load_bytes: AtomicU64,
     place: Mutex<Place>,
+    /// Its record in a checkpoint.
+    copy: OnceLock<Arc<Record>>,
+    key: OnceLock<[u64; 2]>,
     handle: Lease,
 }
 
@@ -110,7 +113,8 @@ pub(crate) struct Cell {
 pub struct ChunkRef(pub(crate) Arc<Cell>);
 
 impl ChunkRef {
-    pub(crate) fn new(id: ChunkId, content: Content) -> Self {
+    /// A chunk in memory that no [store](crate::Store) knows of.
+    pub fn new(id: ChunkId, content: Content) -> Self {
         let lease = content.lease();
         Self(Arc::new(Cell {
             id,
@@ -119,7 +123,33 @@ impl ChunkRef {
             load_bytes: 0.into(),
             handle: lease.beside("chunk handle", HANDLE_BYTES),
             place: Mutex::new(Place::Memory(Arc::new(content))),
+            copy: OnceLock::new(),
+            key: OnceLock::new(),
         }))
+    }
+
+    /// The chunk of a record, which is raw bytes unless the size of a value is given.
+    pub(crate) fn on_disk(record: Record, value_bytes: Option<u64>, account: &Account) -> Self {
+        Self(Arc::new(Cell {
+            id: record.id(),
+            bytes: value_bytes.unwrap_or_else(|| Buffer::footprint(record.len())),
+            raw_len: value_bytes.is_none().then(|| record.len()),
+            load_bytes: (Record::mapping_bytes(record.len()) + value_bytes.unwrap_or(0)).into(),
+            handle: account.charge("chunk handle", HANDLE_BYTES),
+            place: Mutex::new(Place::Disk(Arc::new(record))),
+            copy: OnceLock::new(),
+            key: OnceLock::new(),
+        }))
+    }
+
+    /// What stands for its content in any run, if a job with a checkpoint made it and could tell.
+    pub fn key(&self) -> Option<u128> {
+        self.0.key.get().map(|&words| bytemuck::cast(words))
+    }
+
+    /// Sets its [key](Self::key), unless it has one.
+    pub fn set_key(&self, key: u128) {
+        self.0.key.get_or_init(|| bytemuck::cast(key));
     }
 
     /// The chunk's stable id.
@@ -226,10 +256,39 @@ impl ChunkRef {
         }
     }
 
-    pub(crate) fn move_to(&self, record: Record) {
+    pub(crate) fn move_to(&self, record: Arc<Record>) {
         let decoded = if self.raw_len().is_some() { 0 } else { self.bytes() };
         self.0.load_bytes.store(Record::mapping_bytes(record.len()) + decoded, Relaxed);
-        *self.0.place.lock() = Place::Disk(Arc::new(record));
+        *self.0.place.lock() = Place::Disk(record);
+    }
+
+    pub(crate) fn copy(&self) -> Option<Arc<Record>> {
+        self.0.copy.get().cloned()
+    }
+
+    pub(crate) fn set_copy(&self, record: Record) {
+        let copy = self.0.copy.get_or_init(|| Arc::new(record));
+        if !self.is_resident() {
+            self.move_to(copy.clone());
+        }
+    }
+
+    /// Writes its bytes or its encoding, from wherever it is.
+    pub(crate) fn write(&self, out: &mut dyn Write) -> crate::Result<()> {
+        let place = self.0.place.lock().clone();
+        match place {
+            Place::Memory(content) => content.write(out),
+            Place::Disk(record) => record.parts(self.account()).try_for_each(|part| {
+                out.write_all(part?.bytes()).map_err(|e| Error::Encode(e.to_string()))
+            }),
+        }
+    }
+
+    /// Whether all of it can be read, unless `goes_on` says to give up.
+    pub(crate) fn verify(&self, goes_on: &dyn Fn() -> bool) -> bool {
+        let Place::Disk(record) = self.0.place.lock().clone() else { return true };
+        record.has_its_digest()
+            && record.parts(self.account()).all(|part| part.is_ok() && goes_on())
     }
 }
 

@@ -29,6 +29,8 @@ pub struct DiskUsage {
 pub(crate) struct Disk {
     dir: OnceLock<PathBuf>,
     limit: OnceLock<u64>,
+    /// Whether it is a checkpoint's, whose records outlive their chunks.
+    pub is_durable: bool,
     bytes: AtomicU64,
     peak_bytes: AtomicU64,
     written_bytes: AtomicU64,
@@ -43,6 +45,10 @@ impl Disk {
             limit: limit.map(OnceLock::from).unwrap_or_default(),
             ..Self::default()
         }
+    }
+
+    pub fn of_checkpoint(dir: PathBuf) -> Self {
+        Self { is_durable: true, ..Self::new(Some(dir), Some(u64::MAX)) }
     }
 
     pub fn dir(&self) -> &Path {
@@ -64,8 +70,9 @@ impl Disk {
     pub fn write(self: &Arc<Self>, id: ChunkId, content: &Content) -> Result<Record> {
         let reused = std::iter::from_fn(|| self.open.lock().pop()).find_map(|weak| weak.upgrade());
         let segment = reused.map_or_else(|| self.create_segment(), Ok)?;
+        let quota = content.lease().account().quota().cloned();
         // A segment whose write failed may end out of alignment, and is not written to again.
-        let record = Record::write(&segment, id, content)?;
+        let record = Record::write(&segment, id, quota, |out| content.write(out))?;
         if segment.end() < SEGMENT_BYTES_MAX {
             self.open.lock().push(Arc::downgrade(&segment));
         }
@@ -91,7 +98,8 @@ impl Disk {
     }
 
     pub fn error(&self, cause: io::Error) -> Error {
-        Error::Disk { dir: self.dir().into(), cause }
+        let dir = self.dir().into();
+        if self.is_durable { Error::Checkpoint { dir, cause } } else { Error::Disk { dir, cause } }
     }
 
     fn create_segment(self: &Arc<Self>) -> Result<Arc<Segment>> {

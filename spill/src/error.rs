@@ -30,7 +30,10 @@ pub enum Error {
     #[error("cannot use the spill directory {}: {cause}", dir.display())]
     Disk { dir: PathBuf, cause: io::Error },
 
-    #[error("a spill segment in {} is damaged: {chunk} {fault}", dir.display())]
+    #[error("cannot use the checkpoint directory {}: {cause}", dir.display())]
+    Checkpoint { dir: PathBuf, cause: io::Error },
+
+    #[error("a segment in {} is damaged: {chunk} {fault}", dir.display())]
     Damaged { dir: PathBuf, chunk: ChunkId, fault: &'static str },
 
     #[error("cannot serialize a value: {0}")]

@@ -27,6 +27,7 @@
 
 mod budget;
 mod buffer;
+pub mod checkpoint;
 mod chunk;
 pub mod codec;
 mod disk;

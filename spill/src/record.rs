@@ -22,7 +22,7 @@ use memmap2::Mmap;
 
 use crate::quota::DiskClaim;
 use crate::segment::Segment;
-use crate::{ChunkId, Content, Error, Lease, Result, mapping};
+use crate::{Account, ChunkId, Error, Lease, Quota, Result, mapping};
 
 const HEADER: usize = 64;
 const BLOCK: usize = 16 << 10;
@@ -50,23 +50,36 @@ pub(crate) struct Record {
     extent: Range<u64>,
     id: ChunkId,
     len: usize,
+    /// A CRC-32 of its checksums.
+    digest: u32,
     claim: Option<DiskClaim>,
 }
 
 impl Record {
-    /// Appends `content` to a segment that no one else is writing to.
-    pub fn write(segment: &Arc<Segment>, id: ChunkId, content: &Content) -> Result<Self> {
-        let (start, claim) =
-            (segment.end(), content.lease().account().quota().cloned().map(DiskClaim::new));
+    /// Appends what `fill` writes to a segment that no one else is writing to.
+    pub fn write(
+        segment: &Arc<Segment>,
+        id: ChunkId,
+        quota: Option<Arc<Quota>>,
+        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<Self> {
+        let (start, claim) = (segment.end(), quota.map(DiskClaim::new));
         let mut writer = Writer {
-            record: Self { segment: segment.clone(), extent: start..start, id, len: 0, claim },
+            record: Self {
+                segment: segment.clone(),
+                extent: start..start,
+                id,
+                len: 0,
+                digest: 0,
+                claim,
+            },
             checksums: Vec::new(),
             block: crc32fast::Hasher::new(),
             failure: None,
         };
         writer.record.extend(HEADER)?;
         let mut buffered = BufWriter::with_capacity(4 * BLOCK, &mut writer);
-        let written = content.write(&mut buffered);
+        let written = fill(&mut buffered);
         // A failure to flush is one that the writer has kept.
         let _ = buffered.flush();
         drop(buffered.into_parts());
@@ -74,8 +87,48 @@ impl Record {
         writer.finish()
     }
 
+    /// One that an earlier run wrote.
+    pub fn at(segment: Arc<Segment>, offset: u64, id: ChunkId, len: usize, digest: u32) -> Self {
+        let extent = offset..offset + Self::extent_bytes(len);
+        Self { segment, extent, id, len, digest, claim: None }
+    }
+
+    /// What a payload of `len` takes in its segment.
+    pub fn extent_bytes(len: usize) -> u64 {
+        (HEADER + (len + 4 * len.div_ceil(BLOCK)).next_multiple_of(HEADER)) as u64
+    }
+
+    pub fn id(&self) -> ChunkId {
+        self.id
+    }
+
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.extent.start
+    }
+
+    pub fn digest(&self) -> u32 {
+        self.digest
+    }
+
+    /// Whether the checksums on disk are those of the payload that was written.
+    pub fn has_its_digest(&self) -> bool {
+        let mut checksums = vec![0; 4 * self.len.div_ceil(BLOCK)];
+        let table = self.extent.start + (HEADER + self.len) as u64;
+        self.segment.file.read_exact_at(&mut checksums, table).is_ok()
+            && crc32fast::hash(&checksums) == self.digest
+    }
+
+    /// The payload in short parts, which `account` pays for.
+    pub fn parts(self: Arc<Self>, account: &Account) -> impl Iterator<Item = Result<Mapped>> {
+        const PART: usize = MAPPED_BYTES_MIN - BLOCK;
+        (0..self.len).step_by(PART).map(move |start| {
+            let lease = account.charge("mapped chunk", Self::mapping_bytes(PART));
+            self.clone().map(start..self.len.min(start + PART), lease)
+        })
     }
 
     /// The most resident memory that mapping `len` bytes of a payload can take.
@@ -200,6 +253,7 @@ impl Writer {
         if !len.is_multiple_of(BLOCK) {
             self.end_block();
         }
+        self.record.digest = crc32fast::hash(&self.checksums);
         self.checksums.resize((len + self.checksums.len()).next_multiple_of(HEADER) - len, 0);
         self.record.append(&self.checksums)?;
         self.record.write_at(&header(self.record.id, len), self.record.extent.start)?;

@@ -1,4 +1,5 @@
-//! One nameless, append-only file, whose freed ranges go back to the file system.
+//! One append-only file. Unless it is a checkpoint's it has no name, and its freed ranges go back to
+//! the file system.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -44,7 +45,7 @@ impl Segment {
 
     /// Gives back every block that `range`, with the ranges freed before it, covers whole.
     pub fn free(&self, range: Range<u64>) {
-        if range.is_empty() {
+        if range.is_empty() || self.disk.is_durable {
             return;
         }
         let mut merged = range.clone();

@@ -62,16 +62,6 @@ impl Store {
         chunk
     }
 
-    /// Makes a chunk of `content`, on disk. Its memory goes back to where it was leased from.
-    ///
-    /// # Errors
-    /// As for [`spill`](Self::spill).
-    pub fn insert_on_disk(&self, id: ChunkId, content: Content) -> Result<ChunkRef> {
-        let chunk = ChunkRef::new(id, content);
-        self.spill(&chunk)?;
-        Ok(chunk)
-    }
-
     /// The resident chunks that are needed no sooner than `need`, those needed last first.
     pub fn victims(&self, need: Need) -> impl Iterator<Item = ChunkRef> + use<> {
         let mut chunks = self.snapshot(Need::Later);
@@ -88,7 +78,8 @@ impl Store {
     /// If the disk is full or fails, or the value cannot be encoded. The chunk stays in memory.
     pub fn spill(&self, chunk: &ChunkRef) -> Result<u64> {
         let Some(content) = chunk.unpinned_content() else { return Ok(0) };
-        chunk.move_to(self.disk.write(chunk.id(), &content)?);
+        let write = || self.disk.write(chunk.id(), &content).map(Arc::new);
+        chunk.move_to(chunk.copy().map_or_else(write, Ok)?);
         Ok(chunk.bytes())
     }
 

@@ -87,7 +87,8 @@ fn a_value_spills_through_bincode() {
     let words: Vec<String> = (0..50_000).map(|n| n.to_string()).collect();
     let lease = account.lease("words", 2 << 20).unwrap();
     let value = Value { value: Box::new(words.clone()), encoder: Some(encode), lease };
-    let chunk = store.insert_on_disk(ChunkId::default(), Content::Value(value)).unwrap();
+    let chunk = tidemill_spill::ChunkRef::new(ChunkId::default(), Content::Value(value));
+    store.spill(&chunk).unwrap();
     assert_eq!(codec::decode::<Vec<String>>(pin(&chunk, &account).bytes()).unwrap(), words);
 }
 

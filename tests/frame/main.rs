@@ -2,6 +2,7 @@
 //! smallest limits that the other tests run under.
 
 mod cases;
+mod checkpoint;
 mod command;
 mod convert;
 mod csv;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tidemill_runtime::{
-    Demand, Erase, Error, Function, Intake, Kernel, Plan, Port, Portable, Result, Stage, Task,
-    Wiring,
+    Demand, Erase, Error, Function, Intake, Kernel, Plan, Port, Portable, Result, Saving, Stage,
+    Task, Wiring,
 };
 
 /// Why items stop flowing before their end: an error, or `None` if enough have come.
@@ -73,11 +73,16 @@ pub(crate) struct Needs {
     memory: u64,
     /// Stands for all the users' functions together.
     code: Option<u64>,
+    reads_files: bool,
 }
 
 impl Needs {
     pub fn named(name: &'static str) -> Self {
         Self { names: vec![name], ..Self::default() }
+    }
+
+    pub fn reading_files(self) -> Self {
+        Self { reads_files: true, ..self }
     }
 
     pub fn memory(self, bytes: u64) -> Self {
@@ -116,6 +121,11 @@ impl<T: 'static> Flow<T> {
         body: impl Fn(&C, &Task, Sink<'_, T>) -> Flowing + Send + Sync + 'static,
     ) -> Self {
         Self { pipe: Portable::new(Link(context, Function::new(body))), partitions, inputs, needs }
+    }
+
+    /// How the partial reductions of its partitions are saved.
+    pub fn saving(&self) -> Saving {
+        if self.needs.reads_files { Saving::Lasting } else { Saving::IfWorthIt }
     }
 
     /// Adds a link, which runs the chain so far.

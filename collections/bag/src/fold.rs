@@ -151,7 +151,9 @@ impl<T: Data> Bag<T> {
         let folder = Arc::new(folder);
         let lower = move |plan: &mut tidemill_runtime::Plan, bag: &Self| {
             let needs = Needs::named(name).calling(code);
-            let folds = bag.flow(plan)?.end(needs.clone(), folder.clone(), |folder, task, pipe| {
+            let flow = bag.flow(plan)?;
+            let saving = flow.saving();
+            let folds = flow.end(needs.clone(), folder.clone(), |folder, task, pipe| {
                 let mut state = Some(folder.start());
                 pipe.run(task, &mut |item| {
                     state = state.take().map(|state| folder.step(state, item));
@@ -160,7 +162,7 @@ impl<T: Data> Bag<T> {
                 task.emit_value(0, state.expect("it is put back after each item"));
                 Ok(())
             });
-            let mut level = plan.add(folds)?;
+            let mut level = plan.add(folds.saving(saving))?;
             while let tasks @ 2.. = plan.stage(level).tasks() {
                 let merges = stage(
                     format!("merge {name}"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tidemill_runtime::spill::{ChunkRef, Lease};
-use tidemill_runtime::{Data, Demand, Erase, Kernel, Lists, Portable, Result, Task};
+use tidemill_runtime::{Data, Demand, Erase, Kernel, Lists, Portable, Result, Task, fingerprint};
 
 /// A function with its plain arguments.
 pub(crate) trait Call: Send + Sync {
@@ -80,6 +80,13 @@ impl Kernel for Calls {
         let index = task.index() as usize;
         let chunks = in_order(task, self.inputs.get(index)).into_iter();
         self.work[index].call.call(Inputs { task, chunks, leases: SmallVec::new() })
+    }
+
+    fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>> {
+        // With its number, since two calls with the same arguments are two calls.
+        let of =
+            |task: usize| fingerprint::of(&(&self.work[task].call, self.inputs.get(task), task));
+        Some((0..tasks as usize).map(of).collect())
     }
 
     fn demand(&self, task: u32) -> Option<Demand> {

@@ -23,6 +23,7 @@ mod exec;
 mod fault;
 mod io;
 mod plan;
+mod travel;
 
 pub use api::{
     Column, DataFrame, Expr, GroupBy, JoinType, Operand, Rolling, Scalar, SortKey, Stream, Table,

@@ -10,7 +10,7 @@ use actix::{
 };
 
 use super::Seat;
-use crate::error::{catch_panic, drop_guarded};
+use crate::error::{catch_panic, drop_guarded, pause_after};
 use crate::machine::{Admitted, Attempt, Delivery, Outcome, Role};
 use crate::{Error, Event, Task};
 
@@ -89,10 +89,14 @@ impl TaskActor {
 
 /// Runs one attempt's actor on this thread, from its start to its stop.
 pub(super) fn run(seat: &Rc<Seat>, admitted: Admitted) -> Attempt {
-    let Admitted { role, task: index, attempt, metering, inputs } = admitted;
+    let Admitted { role, task: index, attempt, hiccups, metering, inputs } = admitted;
     let engine = seat.engine();
     let traced = engine.wants_tasks || tracing::enabled!(tracing::Level::TRACE);
     let began = traced.then(|| engine.epoch.elapsed());
+    seat.stint.at.set((role, index));
+    if hiccups > 0 {
+        seat.pause(pause_after(hiccups));
+    }
     seat.start_metering(metering);
 
     if !seat.job.is_aborted() {
@@ -110,6 +114,7 @@ pub(super) fn run(seat: &Rc<Seat>, admitted: Admitted) -> Attempt {
     }
 
     let outcome = seat.tally.outcome.take().unwrap_or_else(|| Outcome::Failed(Error::cancelled()));
+    seat.stint.tasks_ended.update(|n| n + 1);
     if let Some(began) = began {
         engine.emit(&Event::TaskEnded {
             job: seat.job.id,

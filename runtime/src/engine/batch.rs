@@ -18,6 +18,7 @@ const OVERDUE: Duration = Duration::from_millis(3);
 /// A started batch, with its memory.
 pub(super) struct Assignment {
     pub ticket: Ticket,
+    pub worker: usize,
     pub job: Arc<JobCell>,
     pub roles: SmallVec<[Arc<Role>; 2]>,
     pub lease: Lease,
@@ -44,7 +45,7 @@ pub(super) struct Report {
 
 impl Assignment {
     pub fn new(start: Start, job: Arc<JobCell>) -> Self {
-        let Start { ticket, roles, tasks, bytes, unmetered_bytes, .. } = start;
+        let Start { ticket, worker, roles, tasks, bytes, unmetered_bytes, .. } = start;
         let mut tasks = tasks.into_iter();
         let first = tasks.next();
         let rest = (tasks.len() > 0).then(|| {
@@ -54,7 +55,7 @@ impl Assignment {
         let lease = job.account.charge("task", bytes);
         let unmetered =
             (unmetered_bytes > 0).then(|| job.account.charge("function", unmetered_bytes));
-        Self { ticket, job, roles, lease, unmetered, first, rest }
+        Self { ticket, worker, job, roles, lease, unmetered, first, rest }
     }
 
     /// Runs the tasks on this thread, until one fails or overdraws, or the rest are recalled.
@@ -74,6 +75,7 @@ impl Assignment {
                 next = task;
             }
         });
+        seat.end_stint();
         let (actors, chunk_messages) = seat.tally.counts();
         Report { ticket, last: Attempts::from_buf([last]), batch, actors, chunk_messages }
     }

@@ -11,6 +11,7 @@ mod handover;
 mod memory;
 mod os;
 mod seat;
+mod stint;
 mod supervisor;
 mod worker;
 
@@ -31,6 +32,7 @@ pub(crate) use supervisor::System;
 use tidemill_spill::{Account, Budget, Store};
 use worker::Crew;
 
+use crate::checkpoint::Run;
 use crate::error::{catch_panic, drop_guarded};
 use crate::job::JobCell;
 use crate::machine::{self, Flow, Garbage, Instruction, Machine, Reading, Reply, Start, Ticket};
@@ -45,10 +47,12 @@ pub(crate) struct Engine {
     pub owner: Weak<Owner>,
     /// Present if the limit covers the whole process.
     pub monitor: Option<Mutex<Monitor>>,
+    pub run: Option<Run>,
     /// Pays for results on their way out to the program.
     handing: Account,
     observers: Vec<Box<dyn Observer>>,
     wants_tasks: bool,
+    wants_work: bool,
     epoch: Instant,
     next_job: AtomicU64,
     next_group: AtomicU64,
@@ -73,6 +77,8 @@ struct State {
     crew: Crew,
     replies: HashMap<Ticket, Reply>,
     askers: HashMap<Ticket, Thread>,
+    /// Whether new jobs are cancelled.
+    closed: bool,
     /// Whether the supervisor's timer runs.
     watching: bool,
     /// Tasks that were done when the runtime was last idle.
@@ -121,6 +127,7 @@ pub(crate) struct Parts {
     pub threads: usize,
     pub limit: u64,
     pub monitor: Option<Monitor>,
+    pub run: Option<Run>,
     pub observers: Vec<Box<dyn Observer>>,
 }
 
@@ -130,7 +137,7 @@ impl Engine {
         owner: Weak<Owner>,
         supervisor: actix::Addr<supervisor::Supervisor>,
     ) -> Self {
-        let Parts { budget, store, threads, limit, monitor, observers } = parts;
+        let Parts { budget, store, threads, limit, monitor, run, observers } = parts;
         let state = State {
             machine: Machine::new(threads),
             instructions: Vec::new(),
@@ -140,6 +147,7 @@ impl Engine {
             crew: Crew::default(),
             replies: HashMap::default(),
             askers: HashMap::default(),
+            closed: false,
             watching: false,
             tasks_before: 0,
             stats: Stats::default(),
@@ -153,7 +161,9 @@ impl Engine {
             owner,
             monitor: monitor.map(Mutex::new),
             wants_tasks: observers.iter().any(|observer| observer.wants_tasks()),
+            wants_work: observers.iter().any(|observer| observer.wants_work()),
             observers,
+            run,
             epoch: Instant::now(),
             next_job: 1.into(),
             next_group: 1.into(),
@@ -177,7 +187,8 @@ impl Engine {
     /// Hands a job to the machine. One that runs on its caller has ended when this returns.
     pub fn submit(self: &Arc<Self>, cell: &Arc<JobCell>, flow: Box<Flow>) {
         let (job, standing) = (cell.id, &cell.standing);
-        self.emit(&Event::JobStarted { job, stages: flow.stage_count(), tasks: flow.tasks_total });
+        let (group, stages, tasks) = (cell.group_name(), flow.stage_count(), flow.tasks_total);
+        self.emit(&Event::JobStarted { job, group, stages, tasks });
         let mut chores = Chores::new();
         let mut state = self.state.lock();
         if state.jobs.is_empty() {
@@ -196,7 +207,7 @@ impl Engine {
             machine::Event::Submitted { job, flow, standing: standing.clone() },
             &mut chores,
         );
-        if cell.is_aborted() || state.crew.dismissed {
+        if cell.is_aborted() || state.closed {
             let cancel = machine::Event::Cancelled { job, cause: Error::cancelled() };
             self.step_locked(&mut state, cancel, &mut chores);
         }
@@ -312,27 +323,36 @@ impl Engine {
             }),
             Some(failure) => Err(failure),
         };
+        if self.wants_work {
+            self.emit(&Event::Stages { job: job.id, stages: &flow.stage_progress() });
+        }
         drop_guarded(flow);
         self.step(machine::Event::Released);
-        self.emit(&Event::JobEnded { job: job.id, failure: result.as_ref().err() });
         if was_last && !self.observers.is_empty() {
             self.emit(&Event::Progress(&self.progress(tasks, true)));
         }
         *ending.result.lock() = Some((result, tasks));
     }
 
-    /// Cancels every job, and waits for the workers to stop.
-    pub fn shut_down(self: &Arc<Self>) {
-        let jobs: Vec<JobId> = {
+    /// Cancels every job, now and later.
+    pub fn close(self: &Arc<Self>) {
+        let jobs = {
             let mut state = self.state.lock();
-            state.crew.dismissed = true;
-            state.jobs.keys().copied().collect()
+            state.closed = true;
+            Vec::from_iter(state.jobs.keys().copied())
         };
         for job in jobs {
-            let cause = Error::new(ErrorKind::Cancelled, "the runtime was dropped");
+            let cause = Error::new(ErrorKind::Cancelled, "the runtime was closed");
             self.step(machine::Event::Cancelled { job, cause });
         }
+    }
+
+    /// Closes, and waits for the workers to stop.
+    pub fn shut_down(self: &Arc<Self>) {
+        self.state.lock().crew.dismissed = true;
+        self.close();
         self.join_workers();
+        self.run.iter().for_each(Run::end);
     }
 
     /// Measures the process while no job runs, which is when leases are exact.
@@ -348,9 +368,9 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         let state = self.state.lock();
-        let machine::Counts { tasks_done, retries, replays } = state.machine.counts;
+        let machine::Counts { tasks_done, retries, replays, restored } = state.machine.counts;
         let (leased_bytes, spill) = (self.budget.leased(), self.store.usage());
-        Stats { tasks: tasks_done, retries, replays, leased_bytes, spill, ..state.stats }
+        Stats { tasks: tasks_done, retries, replays, restored, leased_bytes, spill, ..state.stats }
     }
 
     /// How many of a running job's tasks are done, and how many it has.
@@ -371,13 +391,18 @@ impl Engine {
             memory_bytes: resident.unwrap_or_else(|| self.budget.leased()),
             limit_bytes: self.limit,
             spilled_bytes: self.store.usage().bytes,
+            elapsed: self.epoch.elapsed(),
         }
     }
 
-    fn emit(&self, event: &Event<'_>) {
+    pub fn emit(&self, event: &Event<'_>) {
         event.trace();
-        let is_task = matches!(event, Event::TaskEnded { .. });
-        for observer in self.observers.iter().filter(|o| !is_task || o.wants_tasks()) {
+        let is_wanted = |observer: &dyn Observer| match event {
+            Event::TaskEnded { .. } => observer.wants_tasks(),
+            Event::Worked(_) | Event::Stages { .. } => observer.wants_work(),
+            _ => true,
+        };
+        for observer in self.observers.iter().filter(|observer| is_wanted(&***observer)) {
             // The panic hook has reported it, and an observer's fault is no job's.
             let _ = catch_panic(|| {
                 observer.observe(event);

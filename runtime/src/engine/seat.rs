@@ -14,10 +14,12 @@ use tidemill_spill::{Allowance, Lease};
 
 use super::actor::Tally;
 use super::memory::Meter;
+use super::stint::Stint;
 use super::{Assignment, Engine};
+use crate::checkpoint::Writes;
 use crate::job::JobCell;
 use crate::machine::{Appetite, Event, Metering, Reply, Role, Ticket};
-use crate::{Error, ErrorKind, Result};
+use crate::{Activity, Error, ErrorKind, Result};
 
 /// How long a task works before it asks whether another job has a better claim.
 const TURN: Duration = Duration::from_millis(2);
@@ -31,6 +33,8 @@ pub(crate) struct Seat {
     pub job: Arc<JobCell>,
     pub allowance: Allowance,
     pub(super) tally: Tally,
+    pub(super) stint: Stint,
+    pub writes: RefCell<Writes>,
     /// Whether other tasks may be waiting behind the present one.
     shared: Cell<bool>,
     blocked: Cell<bool>,
@@ -115,14 +119,16 @@ pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Result<F::Ou
 
 impl Seat {
     pub(super) fn new(assignment: Assignment) -> Self {
-        let Assignment { ticket, job, roles, lease, unmetered, rest, .. } = assignment;
+        let Assignment { ticket, worker, job, roles, lease, unmetered, rest, .. } = assignment;
         job.mark_started();
-        Self {
+        let seat = Self {
             ticket,
             roles,
             job,
             allowance: Allowance::new(lease),
             tally: Tally::default(),
+            stint: Stint::default(),
+            writes: RefCell::default(),
             shared: rest.is_some().into(),
             blocked: false.into(),
             turn_began: None.into(),
@@ -131,7 +137,9 @@ impl Seat {
             metered_bytes: 0.into(),
             charged_bytes: 0.into(),
             overdrew: false.into(),
-        }
+        };
+        seat.begin_stint(worker);
+        seat
     }
 
     /// Makes this the [current](Self::current) seat while `work` runs.
@@ -201,7 +209,8 @@ impl Seat {
             Some(began) if now - began < TURN => {}
             Some(_) => {
                 self.unblock();
-                self.engine().ask(self.ticket, Event::Yielded { ticket: self.ticket });
+                self.end_stint();
+                self.resume_after(Event::Yielded { ticket: self.ticket });
                 self.turn_began.set(Some(Instant::now()));
             }
             None => self.turn_began.set(Some(now)),
@@ -209,9 +218,26 @@ impl Seat {
         if self.job.is_aborted() { Err(Error::cancelled()) } else { Ok(()) }
     }
 
+    fn resume_after(&self, event: Event) {
+        if let Reply::Resume { worker } = self.engine().ask(self.ticket, event) {
+            self.begin_stint(worker);
+        }
+    }
+
+    /// Sleeps without a permit, unless the job is aborted.
+    pub fn pause(&self, time: Duration) {
+        self.block(false);
+        let deadline = Some(Instant::now() + time);
+        BELL.with(
+            |(bell, _)| while self.sleep(bell, bell.rings.load(Acquire), deadline).is_ok() {},
+        );
+        self.unblock();
+    }
+
     /// Gives up the permit, and what is set aside for the task's code beyond what it has taken.
     pub fn block(&self, on_job: bool) {
         if !self.blocked.replace(true) {
+            self.end_stint();
             if self.shared.take() {
                 self.engine().recall(Some(self.ticket));
             }
@@ -225,7 +251,7 @@ impl Seat {
     /// Waits for a permit, if the task has given its own up.
     pub fn unblock(&self) {
         if self.blocked.replace(false) {
-            self.engine().ask(self.ticket, Event::Unblocked { ticket: self.ticket });
+            self.resume_after(Event::Unblocked { ticket: self.ticket });
             let lent = self.unmetered.borrow().as_ref().map_or(0, |(all, left)| all - left.bytes());
             if lent > 0
                 && let Ok(lease) = self.grow(lent)
@@ -240,10 +266,11 @@ impl Seat {
     /// if that is its cause.
     pub fn grow(&self, bytes: u64) -> Result<Lease, Option<Error>> {
         self.unblock();
-        match self.engine().ask(self.ticket, Event::Grow { ticket: self.ticket, bytes }) {
+        let ask = || self.engine().ask(self.ticket, Event::Grow { ticket: self.ticket, bytes });
+        match Activity::Spill.time(ask) {
             Reply::Granted(lease) => Ok(lease),
             Reply::Refused(cause) => Err(cause),
-            Reply::Resume => unreachable!("growth is granted or refused"),
+            Reply::Resume { .. } => unreachable!("growth is granted or refused"),
         }
     }
 

@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, Event, JobId, Result, machine};
 
 const TICK: Duration = Duration::from_millis(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// The stages of so many running jobs are reported.
+const WATCHED_JOBS_MAX: usize = 32;
 
 /// Start measuring memory, until no job is left.
 pub(super) struct Watch;
@@ -117,10 +119,13 @@ impl Supervisor {
         let idle = state.jobs.is_empty();
         state.watching = !idle || !engine.deadlines.is_empty();
         let goes_on = state.watching;
-        if idle || self.reported.elapsed() >= PROGRESS_INTERVAL {
+        if !goes_on || self.reported.elapsed() >= PROGRESS_INTERVAL {
             let done = state.machine.counts.tasks_done - state.tasks_before;
             let total = done + state.machine.tasks_left();
+            let jobs =
+                state.machine.stage_progress(if engine.wants_work { WATCHED_JOBS_MAX } else { 0 });
             drop(state);
+            jobs.iter().for_each(|(job, stages)| engine.emit(&Event::Stages { job: *job, stages }));
             engine.emit(&Event::Progress(&engine.progress((done, total), idle)));
             self.reported = Instant::now();
         }
@@ -233,7 +238,11 @@ impl Handler<Spill> for Spiller {
             }
         }
         if freed > 0 {
-            engine.emit(&Event::Spilled { bytes: freed, duration: began.elapsed() });
+            engine.emit(&Event::Spilled {
+                bytes: freed,
+                start: began - engine.epoch,
+                duration: began.elapsed(),
+            });
         }
         engine.step(machine::Event::SpillEnded {
             dry: freed < bytes,

@@ -31,6 +31,13 @@ pub trait Kernel: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn describe(&self, _task: u32) -> Option<String> {
         None
     }
+
+    /// For each of the stage's tasks, a [fingerprint](crate::fingerprint::of) of all that decides what it
+    /// makes of its inputs. By default that is the whole kernel and the task's number, so that any change
+    /// to the stage loses all of its saved tasks.
+    fn fingerprints(&self, _tasks: u32) -> Option<Vec<Option<u128>>> {
+        None
+    }
 }
 
 /// What a task needs of the supervisor.
@@ -59,6 +66,7 @@ pub(crate) trait DynKernel: Send + Sync {
     fn demand(&self, task: u32) -> Option<Demand>;
     fn label(&self, task: u32) -> Option<&str>;
     fn describe(&self, task: u32) -> Option<String>;
+    fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>>;
 }
 
 impl<K: Kernel> DynKernel for K {
@@ -76,6 +84,10 @@ impl<K: Kernel> DynKernel for K {
 
     fn describe(&self, task: u32) -> Option<String> {
         Kernel::describe(self, task)
+    }
+
+    fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>> {
+        Kernel::fingerprints(self, tasks)
     }
 }
 

@@ -11,13 +11,16 @@ mod wiring;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 pub use inspect::{TaskInfo, TaskKey};
 pub use kernel::{Demand, Forward, Kernel};
 pub use outputs::{OutputId, Outputs, Results};
-pub use stage::{Intake, Port, Stage, StageId};
+pub use stage::{Intake, Port, Saving, Stage, StageId};
 pub(crate) use wiring::Edges;
 pub use wiring::{GridAxis, Link, Lists, Wiring};
 
+use crate::checkpoint::StageKeys;
+use crate::machine::Sent;
 use crate::{Error, Job, Result};
 
 /// A list of stages. Its tasks come into being only as they are admitted, so its size does not
@@ -31,15 +34,35 @@ pub struct Graph {
     pub(crate) kept: Vec<Port>,
     /// Memory that the stages' kernels hold.
     pub(crate) bytes: u64,
+    /// Whether its one task continues with the graph that takes its place.
+    pub(crate) is_prelude: bool,
 }
 
 /// A stage, with what the graph knows of it.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Node {
     pub stage: Arc<Stage>,
     /// For each input, its edges; `None` for [`Wiring::All`].
     pub edges: Vec<Option<Edges>>,
     pub given: Option<Given>,
+    pub keys: Option<StageKeys>,
+    /// The tasks that an earlier run has finished, and so need no inputs.
+    pub saved: FixedBitSet,
+    /// What those sent, if it is needed.
+    pub restored: Vec<(u32, Sent)>,
+}
+
+impl Node {
+    fn new(stage: Stage, edges: Vec<Option<Edges>>, given: Option<Given>) -> Self {
+        let (keys, saved, restored) = Default::default();
+        Self { stage: Arc::new(stage), edges, given, keys, saved, restored }
+    }
+}
+
+impl std::fmt::Debug for Node {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.stage.fmt(f)
+    }
 }
 
 /// The chunks of a stage that does not run.
@@ -85,7 +108,7 @@ impl Graph {
         };
         let edges = stage.inputs.iter().map(resolve).collect::<Result<_>>();
         let edges = edges.map_err(|e| e.context(format_args!("cannot add `{}`", stage.name)))?;
-        self.nodes.push(Node { stage: Arc::new(stage), edges, given: None });
+        self.nodes.push(Node::new(stage, edges, None));
         Ok(id)
     }
 
@@ -149,8 +172,7 @@ impl Graph {
 
     fn add_given(&mut self, name: Cow<'static, str>, tasks: u32, given: Given) -> Port {
         let id = self.next_id();
-        let stage = Arc::new(Stage::new(name, tasks, Forward));
-        self.nodes.push(Node { stage, edges: Vec::new(), given: Some(given) });
+        self.nodes.push(Node::new(Stage::new(name, tasks, Forward), Vec::new(), Some(given)));
         id.into()
     }
 

@@ -53,6 +53,20 @@ pub enum Intake {
     Handles,
 }
 
+/// When a job with a checkpoint saves a stage's tasks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Saving {
+    /// If that secures twenty times the work that it costs, or another stage takes [all](Wiring::All) of this one.
+    #[default]
+    IfWorthIt,
+    /// Each, as the producers of an exchange are.
+    Always,
+    /// Each, and it is kept for later runs, as the partial reductions of a file are.
+    Lasting,
+    /// None, since they have effects that a later run must repeat.
+    Never,
+}
+
 /// A number of tasks, the chunks that each reads, and the kernel that they run.
 #[derive(Clone, Serialize, Deserialize)]
 #[must_use]
@@ -66,6 +80,7 @@ pub struct Stage {
     pub(crate) input_bytes: u64,
     pub(crate) intake: Intake,
     pub(crate) replayable: bool,
+    pub(crate) saving: Saving,
     /// The stage that gets the outputs of the graph which this one's task continues with.
     pub(crate) continues: Option<StageId>,
 }
@@ -83,6 +98,7 @@ impl Stage {
             input_bytes: 0,
             intake: Intake::default(),
             replayable: false,
+            saving: Saving::default(),
             continues: None,
         }
     }
@@ -131,6 +147,12 @@ impl Stage {
         self
     }
 
+    /// Says when a checkpoint saves its tasks.
+    pub fn saving(mut self, saving: Saving) -> Self {
+        self.saving = saving;
+        self
+    }
+
     /// The stage's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -166,14 +188,6 @@ impl Stage {
     pub unsafe fn decode(bytes: &[u8]) -> Result<Self> {
         // SAFETY: the caller makes the same promise.
         unsafe { portable::open(bytes) }
-    }
-
-    /// A hash of the stage's data and of the executable that holds its code.
-    ///
-    /// # Errors
-    /// As for [`encode`](Self::encode).
-    pub fn fingerprint(&self) -> Result<u128> {
-        Ok(xxhash_rust::xxh3::xxh3_128(&self.encode()?))
     }
 
     pub(crate) fn demand_of(&self, task: u32) -> Demand {

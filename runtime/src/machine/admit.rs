@@ -295,6 +295,7 @@ impl Machine {
 
         let mut start = Start {
             ticket: self.running.vacant_key(),
+            worker: self.workers.insert(()),
             job,
             roles: SmallVec::new(),
             tasks: SmallVec::new(),
@@ -313,6 +314,7 @@ impl Machine {
             owns_inputs: false,
             on_caller,
             state: Activity::Working,
+            worker: start.worker,
             since_ns: self.reading.now_ns,
             busy_ns: 0,
         };
@@ -373,6 +375,7 @@ impl Machine {
             role,
             task: id.task,
             attempt: bid.run.attempt,
+            hiccups: bid.run.hiccups,
             metering,
             inputs,
         });

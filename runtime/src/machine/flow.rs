@@ -32,6 +32,7 @@ pub(crate) struct Flow {
     replays: HashMap<TaskId, Vec<Ready>>,
     pub tasks_total: u64,
     pub tasks_done: u64,
+    pub is_prelude: bool,
     leases: SmallVec<[Lease; 1]>,
 }
 
@@ -42,7 +43,13 @@ pub(super) struct StageFlow {
     pub readers: SmallVec<[(u32, usize); 1]>,
     ports: SmallVec<[PortFlow; 1]>,
     /// The stage that gets the results of the graph that this one continues with.
-    continues: Option<u32>,
+    pub continues: Option<u32>,
+    /// The planner whose graph it came with.
+    pub planner: Option<u32>,
+    pub is_given: bool,
+    /// How many of its tasks are needed, and how many of those an earlier run has finished.
+    pub needed: u32,
+    pub restored: u32,
     /// Tasks that have not finished.
     pub remaining: u32,
     /// Whether the walk has been sent through all of its tasks.
@@ -80,6 +87,14 @@ impl Flow {
     ///
     /// Fails if some task is sure not to fit in the budget.
     pub fn prepare(graph: Graph, account: &Account) -> Result<Box<Self>> {
+        Self::check(&graph, account)?;
+        let lease = account.charge("graph", graph.footprint());
+        let mut flow = Self::new(graph);
+        flow.leases.push(lease);
+        Ok(flow)
+    }
+
+    pub fn check(graph: &Graph, account: &Account) -> Result<()> {
         let (capacity, footprint) = (account.capacity(), graph.footprint());
         let largest =
             graph.stages().filter(|stage| stage.tasks > 0).max_by_key(|s| s.projected_bytes());
@@ -91,18 +106,15 @@ impl Flow {
         if footprint > capacity {
             return Err(too_large("the graph itself", footprint, capacity));
         }
-        let lease = account.charge("graph", footprint);
-        let mut flow = Self::new(graph);
-        flow.leases.push(lease);
-        Ok(flow)
+        Ok(())
     }
 
     fn new(graph: Graph) -> Box<Self> {
         let (ends, needed) = (graph.ends(), graph.needed());
         let mut stages: Vec<StageFlow> = Vec::with_capacity(graph.nodes.len());
-        let mut given = Vec::new();
+        let (mut given, mut restored) = (Vec::new(), Vec::new());
         for ((id, node), needed) in (0..).zip(graph.nodes).zip(needed) {
-            let stage = node.stage;
+            let (stage, is_given) = (node.stage, node.given.is_some());
             let mut done = FixedBitSet::with_capacity(stage.tasks as usize);
             match (node.given, needed) {
                 (Some(Given::Now(outputs)), _) => {
@@ -113,6 +125,8 @@ impl Flow {
                 (None, Some(needed)) => done.extend(needed.zeroes()),
                 (None, None) => {}
             }
+            let needed = done.count_zeroes(..) as u32;
+            done.extend(node.restored.iter().map(|(task, _)| *task as usize));
             let ports = stage.inputs.iter().map(|(port, _)| port);
             let inputs = ports.zip(node.edges).map(|(port, edges)| Input {
                 stage: port.stage.0,
@@ -124,6 +138,10 @@ impl Flow {
                 readers: SmallVec::new(),
                 ports: (0..stage.ports).map(|_| PortFlow::default()).collect(),
                 continues: stage.continues.map(|stage| stage.0),
+                planner: None,
+                is_given,
+                needed,
+                restored: node.restored.len() as u32,
                 remaining: done.count_zeroes(..) as u32,
                 swept: false,
                 walked: done.clone(),
@@ -135,8 +153,12 @@ impl Flow {
                     inputs: 0,
                     needs: SmallVec::new(),
                     span: Default::default(),
+                    keys: node.keys,
                 }),
             });
+            restored.extend(
+                node.restored.into_iter().map(|(task, sent)| (TaskId { stage: id, task }, sent)),
+            );
         }
         let mut flow = Box::new(Self {
             tasks_total: stages.iter().map(|stage| u64::from(stage.remaining)).sum(),
@@ -149,11 +171,16 @@ impl Flow {
             cheap: VecDeque::new(),
             replays: HashMap::default(),
             tasks_done: 0,
+            is_prelude: graph.is_prelude,
             leases: SmallVec::new(),
         });
         flow.connect();
         for (stage, outputs) in given {
             flow.give(stage, outputs);
+        }
+        for (id, sent) in restored {
+            flow.hold(id, &sent);
+            flow.stages[id.stage as usize].gather(id.task, sent, &mut Garbage::default());
         }
         for stage in flow.stages.iter_mut().filter(|stage| stage.remaining == 0) {
             stage.close_ports();
@@ -191,10 +218,6 @@ impl Flow {
         }
         let port = &mut self.stages[stage as usize].ports[0];
         port.whole = (port.takers > 0).then_some(outputs);
-    }
-
-    pub fn stage_count(&self) -> usize {
-        self.stages.len()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -322,14 +345,7 @@ impl Flow {
         }
 
         let stage = &mut self.stages[id.stage as usize];
-        for (port, chunk) in sent {
-            let port = &mut stage.ports[port as usize];
-            if port.takers > 0 {
-                port.gathering.push((id.task, chunk));
-            } else if !port.slots.contains_key(&id.task) {
-                garbage.chunks.push(chunk);
-            }
-        }
+        stage.gather(id.task, sent, garbage);
         stage.done.insert(id.task as usize);
         stage.remaining -= 1;
         self.tasks_done += 1;
@@ -422,6 +438,7 @@ impl Flow {
             stage.inputs.iter_mut().for_each(|input| input.stage += offset);
             stage.readers.iter_mut().for_each(|(reader, _)| *reader += offset);
             stage.continues = stage.continues.map(|stage| stage + offset);
+            stage.planner = Some(planner);
             self.stages.push(stage);
         }
 
@@ -435,13 +452,14 @@ impl Flow {
             producer.readers.push((stand_in as u32, at));
             let port = &mut producer.ports[port];
             port.takers -= 1;
-            // A stage that was given has its chunks already.
-            for (task, whole) in
-                port.whole.iter().flat_map(|w| unread.zeroes().map(move |t| (t, w)))
-            {
-                let chunks = Some(whole.of_task(task as u32).into());
+            // Tasks that were given or restored have their chunks already.
+            let sent =
+                port.whole.clone().unwrap_or_else(|| Outputs::new(tasks, port.gathering.clone()));
+            for task in unread.zeroes().filter(|&task| producer.done[task]) {
+                let chunks = Some(sent.of_task(task as u32).into());
                 port.slots.entry(task as u32).or_insert(Slot { chunks, readers: 0 }).readers += 1;
             }
+            port.gathering.retain(|_| port.takers > 0);
             port.whole.take_if(|_| port.takers == 0);
         }
         for id in (offset..self.stages.len() as u32).chain([stand_in as u32]) {
@@ -458,6 +476,18 @@ impl StageFlow {
         let (id, inputs) = (StageId(id), self.inputs.len());
         let role = Arc::get_mut(&mut self.role).expect("no task of the stage has started");
         (role.id, role.inputs, role.needs) = (id, inputs, needs);
+    }
+
+    /// Keeps a task's chunks for those that take their ports whole.
+    fn gather(&mut self, task: u32, sent: Sent, garbage: &mut Garbage) {
+        for (port, chunk) in sent {
+            let port = &mut self.ports[port as usize];
+            if port.takers > 0 {
+                port.gathering.push((task, chunk));
+            } else if !port.slots.contains_key(&task) {
+                garbage.chunks.push(chunk);
+            }
+        }
     }
 
     fn close_ports(&mut self) {

@@ -69,13 +69,10 @@ impl Active {
 
     /// The error for `what`, which does not fit under the group's limit.
     pub fn refusal(&self, what: &str, needs: u64) -> Error {
-        let Some(group) = self.group.as_ref().filter(|_| self.failure.is_none()) else {
-            return self
-                .failure
-                .clone()
-                .expect("only a group has a limit")
-                .context(format_args!("cannot make room for {what}"));
-        };
+        if let Some(failure) = &self.failure {
+            return failure.clone().context(format_args!("cannot make room for {what}"));
+        }
+        let group = self.group.as_ref().expect("only a group has a limit");
         let message = format_args!(
             "{what} needs {} of memory but the group `{}` has only {} of its {} free",
             Bytes(needs),
@@ -138,7 +135,10 @@ impl Groups {
 
     pub fn leave(&mut self, id: GroupId) {
         let at = self.place(id).expect("it has a job");
-        self.active[at].jobs -= 1;
+        let group = &mut self.active[at];
+        // What stood in the way of the job that has gone is no reason to fail the next.
+        (group.jobs, group.stuck_ticks, group.failure) = (group.jobs - 1, None, None);
+        group.may_have_victims();
         if self.active[at].jobs == 0 {
             self.resting.truncate(RESTING_MAX - 1);
             self.resting.push_front((id, self.active.swap_remove(at).served_ns));

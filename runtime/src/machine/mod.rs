@@ -10,6 +10,7 @@ mod flow;
 mod groups;
 mod outcome;
 mod pressure;
+mod progress;
 mod protocol;
 #[cfg(test)]
 mod simulator;
@@ -38,6 +39,8 @@ pub(crate) struct Machine {
     threads: usize,
     /// Permits that no task holds. Tasks that are stopping may overdraw it.
     permits: isize,
+    /// The numbers of the workers that are at work. A task has one while it has a permit.
+    workers: Slab<()>,
     /// With a fixed seed, so that the same events give the same instructions.
     jobs: std::collections::HashMap<JobId, JobState, foldhash::fast::FixedState>,
     groups: Groups,
@@ -63,6 +66,7 @@ pub(crate) struct Counts {
     pub tasks_done: u64,
     pub retries: u64,
     pub replays: u64,
+    pub restored: u64,
 }
 
 /// A job's place within its group.
@@ -106,6 +110,7 @@ struct Running {
     owns_inputs: bool,
     on_caller: bool,
     state: Activity,
+    worker: usize,
     since_ns: u64,
     busy_ns: u64,
 }
@@ -137,6 +142,7 @@ impl Machine {
         Self {
             threads,
             permits: threads as isize,
+            workers: Slab::new(),
             jobs: Default::default(),
             groups: Groups::default(),
             on_callers: Vec::new(),
@@ -184,16 +190,6 @@ impl Machine {
             }
         }
         self.admit(out);
-    }
-
-    /// How many of a job's tasks are done, and how many it has.
-    pub fn progress(&self, job: JobId) -> Option<(u64, u64)> {
-        self.jobs.get(&job).map(|state| (state.flow.tasks_done, state.flow.tasks_total))
-    }
-
-    /// How many tasks are left in all jobs.
-    pub fn tasks_left(&self) -> u64 {
-        self.jobs.values().map(|state| state.flow.tasks_total - state.flow.tasks_done).sum()
     }
 
     fn submit(
@@ -264,6 +260,7 @@ impl Machine {
             Activity::Working => {
                 let worked_ns = self.reading.now_ns.saturating_sub(running.since_ns);
                 running.busy_ns += worked_ns;
+                self.workers.remove(running.worker);
                 if !running.on_caller {
                     self.permits += 1;
                     self.groups.charge(running.group, worked_ns);
@@ -300,6 +297,7 @@ impl Machine {
         (running.state, running.since_ns) = (Activity::Working, self.reading.now_ns);
         self.permits -= isize::from(!running.on_caller);
         self.groups.give_permit(running.group);
-        out.push(Instruction::Reply(ticket, Reply::Resume));
+        running.worker = self.workers.insert(());
+        out.push(Instruction::Reply(ticket, Reply::Resume { worker: running.worker }));
     }
 }

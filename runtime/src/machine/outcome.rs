@@ -3,6 +3,7 @@
 use super::pressure::{crowded_out, too_large};
 use super::walk::Ready;
 use super::{Attempt, Attempts, Flow, Instruction, Machine, Outcome, Running, Ticket};
+use crate::error::HICCUPS_MAX;
 use crate::{Demand, Error};
 
 const CROWDED_ATTEMPTS_MAX: u8 = 8;
@@ -98,6 +99,11 @@ impl Machine {
         let id = run.id;
         let name = |flow: &Flow| flow.role(id.stage).stage.describe(id.task);
         let again = match outcome {
+            Outcome::Done { continuation: Some(graph), .. } if flow.is_prelude => {
+                self.counts.restored += graph.restored();
+                self.garbage.flows.push(*std::mem::replace(flow, graph));
+                return Ok(());
+            }
             Outcome::Done { sent, continuation } => {
                 if let Err(cause) = flow.check_continuation(id.stage, continuation.as_deref()) {
                     self.garbage.chunks.extend(sent.into_iter().map(|(_, chunk)| chunk));
@@ -105,6 +111,7 @@ impl Machine {
                     return Err(cause.context(format_args!("{} failed", name(flow))));
                 }
                 if let Some(more) = continuation {
+                    self.counts.restored += more.restored();
                     flow.splice(id.stage, *more);
                 }
                 if !terms.owned_inputs {
@@ -129,11 +136,17 @@ impl Machine {
                 }
                 Ready { bytes_min: bytes.max(run.bytes_min + 1), ..run }
             }
+            Outcome::Failed(cause) if flow.is_prelude => return Err(cause),
+            Outcome::Failed(cause)
+                if !demand.once && run.hiccups < HICCUPS_MAX && cause.may_pass() =>
+            {
+                Ready { hiccups: run.hiccups + 1, ..run }
+            }
             Outcome::Failed(_) if run.failures < demand.retries => {
                 Ready { failures: run.failures + 1, ..run }
             }
             Outcome::Failed(cause) => {
-                return Err(cause.context(match run.failures {
+                return Err(cause.context(match run.failures.saturating_add(run.hiccups) {
                     0 => format!("{} failed", name(flow)),
                     n => format!("{} failed {} times", name(flow), u32::from(n) + 1),
                 }));

@@ -141,7 +141,9 @@ pub(crate) enum Instruction {
 
 #[derive(Debug)]
 pub(crate) enum Reply {
-    Resume,
+    Resume {
+        worker: usize,
+    },
     Granted(Lease),
     /// With the failure of the disk, if that is why.
     Refused(Option<Error>),
@@ -159,6 +161,7 @@ pub(crate) struct Garbage {
 /// than one only when they are so quick that a step of the machine for each would be most of the cost.
 pub(crate) struct Start {
     pub ticket: Ticket,
+    pub worker: usize,
     pub job: JobId,
     pub roles: SmallVec<[Arc<Role>; 2]>,
     pub tasks: SmallVec<[Admitted; 1]>,
@@ -172,6 +175,7 @@ pub(crate) struct Admitted {
     pub role: usize,
     pub task: u32,
     pub attempt: u8,
+    pub hiccups: u8,
     pub metering: Metering,
     pub inputs: SmallVec<[Delivery; 2]>,
 }
@@ -194,6 +198,7 @@ pub(crate) struct Role {
     pub needs: SmallVec<[Need; 4]>,
     /// Opened by its first task.
     pub span: std::sync::OnceLock<tracing::Span>,
+    pub keys: Option<crate::checkpoint::StageKeys>,
 }
 
 pub(crate) enum Delivery {

@@ -28,6 +28,8 @@ pub(crate) struct Ready {
     pub order: u64,
     pub attempt: u8,
     pub failures: u8,
+    /// How many attempts ended in an I/O error that may pass.
+    pub hiccups: u8,
     /// What an earlier attempt turned out to need.
     pub bytes_min: u64,
     pub replay: bool,
@@ -35,7 +37,7 @@ pub(crate) struct Ready {
 
 impl Ready {
     pub fn new(id: TaskId, order: u64) -> Self {
-        Self { id, order, attempt: 0, failures: 0, bytes_min: 0, replay: false }
+        Self { id, order, attempt: 0, failures: 0, hiccups: 0, bytes_min: 0, replay: false }
     }
 }
 

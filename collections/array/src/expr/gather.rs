@@ -32,7 +32,7 @@ pub(crate) struct Gather {
     stretches: Arc<[Stretch]>,
     /// The extent of each stretch.
     cuts: Cuts,
-    constant: Cell,
+    pub constant: Cell,
     /// Wanted positions that are no further apart than this are read together.
     reach: usize,
     /// Whether it jumps to and fro.
@@ -107,6 +107,24 @@ impl Gather {
 
     pub fn len(&self) -> usize {
         self.cuts.total()
+    }
+
+    /// For each of its positions, that of the source, unless it is the constant.
+    pub fn positions(&self) -> impl Iterator<Item = Option<usize>> {
+        self.stretches.iter().flat_map(|own| (0..own.len).map(|n| own.first.map(|_| own.at(n))))
+    }
+
+    /// The runs that `asked` is made of: their positions in the source, whether those fall, and their lengths.
+    pub fn runs(&self, asked: Span) -> Vec<(Option<Span>, bool, usize)> {
+        let run = |piece: crate::region::Piece| {
+            let (stretch, Span { start, len, step }) = (&self.stretches[piece.cell], piece.within);
+            let [first, last] = [start, start + (len - 1) * step].map(|n| stretch.at(n));
+            let (count, step) =
+                if first == last { (1, 1) } else { (len, stretch.step.unsigned_abs() * step) };
+            let source = Span { start: first.min(last), len: count, step };
+            (stretch.first.map(|_| source), last < first, len)
+        };
+        asked.pieces(|position| self.cuts.locate(position)).map(run).collect()
     }
 
     /// What `asked` takes from the source, by first position, and whether it takes the constant too.

@@ -5,6 +5,7 @@
 
 mod concat;
 mod gather;
+mod identity;
 pub(crate) mod kernels;
 mod math;
 mod program;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub(crate) use concat::Concat;
 pub(crate) use gather::{Gather, Stretch};
+pub(crate) use identity::Identities;
 pub(crate) use program::{Custom, Operation, Program};
 pub(crate) use reshape::Reshape;
 use serde::{Deserialize, Serialize};

@@ -5,7 +5,7 @@ use std::io::IoSliceMut;
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, InputFile, Result, Task};
+use tidemill_runtime::{Activity, Error, InputFile, Result, Task};
 
 use crate::copy::{Axis, Strided, copy, each_offset, simplify, swap_bytes};
 use crate::region::{Dims, Span, lens};
@@ -115,7 +115,9 @@ impl Flat {
                 .collect();
             parts.pop();
             let wanted: usize = parts.iter().map(|part| part.len()).sum();
-            if rustix::io::preadv(file, &mut parts, offset as u64) != Ok(wanted) {
+            if Activity::Read.time(|| rustix::io::preadv(file, &mut parts, offset as u64))
+                != Ok(wanted)
+            {
                 // A read that stops short is finished, or explained, row by row.
                 let mut rows = batch.chunks_mut(row_bytes).zip((offset..).step_by(stride));
                 rows.try_for_each(|(row, offset)| self.file.read_at(file, row, offset as u64))?;

@@ -9,8 +9,8 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Buffer, ChunkRef, Content, Pinned, Value};
 use tidemill_runtime::{
-    Finish, InputFile, Intake, Kernel, Lazy, OutputDir, OutputFile, Plan, Port, Portable, Result,
-    Stage, Task, Wiring,
+    Demand, Finish, InputFile, Intake, Kernel, Lazy, OutputDir, OutputFile, Plan, Port, Portable,
+    Result, Saving, Stage, Task, Wiring, fingerprint,
 };
 
 use super::Placement;
@@ -131,7 +131,9 @@ impl Save {
 
 fn creation(plan: &mut Plan, file: &Arc<Create>) -> Result<Port> {
     lower::prelude(plan, file, |plan| {
-        Ok(plan.add(Stage::new("create the file", 1, (**file).clone()))?.into())
+        Ok(plan
+            .add(Stage::new("create the file", 1, (**file).clone()).saving(Saving::Never))?
+            .into())
     })
 }
 
@@ -160,7 +162,9 @@ impl Lazy for Save {
                 commit = commit.input(written.port, Wiring::All);
             }
         }
-        plan.add(commit.intake(Intake::Handles))?;
+        // It takes the draft, so a second attempt would find none.
+        let once = Demand { once: true, ..Demand::default() };
+        plan.add(commit.intake(Intake::Handles).saving(Saving::Never).demand(once))?;
         Ok(Arc::new(|_| Ok(())))
     }
 }
@@ -181,15 +185,20 @@ impl fmt::Debug for Save {
 }
 
 impl Kernel for Create {
+    fn fingerprints(&self, _: u32) -> Option<Vec<Option<u128>>> {
+        let place = OutputFile::place(&self.path);
+        Some(vec![place.and_then(|place| fingerprint::of(&(place, &self.fixed)))])
+    }
+
     async fn run(&self, task: &mut Task) -> Result<()> {
         let output = match &self.fixed {
             Fixed::AtOffsets(parts) => {
-                let file = OutputFile::create(&self.path, self.overwrite)?;
+                let file = OutputFile::resume(task, &self.path, self.overwrite)?;
                 parts.iter().try_for_each(|(offset, bytes)| file.write_at(bytes, *offset))?;
                 Output::File(file)
             }
             Fixed::Files(files, _) => {
-                let dir = OutputDir::create(&self.path, self.overwrite, &MARKS)?;
+                let dir = OutputDir::resume(task, &self.path, self.overwrite, &MARKS)?;
                 files.iter().try_for_each(|(name, bytes)| dir.file(name)?(bytes))?;
                 Output::Store(dir)
             }
@@ -208,7 +217,7 @@ impl Kernel for Commit {
         let output = draft(&task.pin(&task.input(0)[0])?).write().take();
         match output {
             Some(Output::File(file)) => file.commit(),
-            Some(Output::Store(dir)) => {
+            Some(Output::Store(mut dir)) => {
                 // The lock makes a second writer wait, and then find that the store has changed.
                 let mut lock = None;
                 if let Some(Kept { replaced, read }) = &self.0 {

@@ -4,18 +4,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tidemill_runtime::spill::{Buffer, Content};
-use tidemill_runtime::{Demand, Erase, Kernel, Plan, Portable, Result, Stage, Task};
+use tidemill_runtime::{Demand, Erase, Kernel, Plan, Portable, Result, Stage, Task, fingerprint};
 
 use super::feed::{Wired, window_bytes};
 use super::{Feed, Lowered};
 use crate::copy::{Strided, read_to};
-use crate::expr::Context;
+use crate::expr::{Context, Identities};
 use crate::region::{Dims, Region, Span, lens, volume};
 use crate::{Array, Cuts, Grid, Reader};
 
 /// What each task does.
 pub(crate) trait Body: Send + Sync {
     fn run(&self, block: &mut Block<'_>) -> Result<()>;
+
+    /// A fingerprint of what it does, if that is the same for each task and wherever its boxes lie.
+    fn fingerprint(&self) -> Option<u128> {
+        None
+    }
 }
 
 impl<B: Body + 'static> Erase<B> for dyn Body {
@@ -258,6 +263,17 @@ impl Block<'_> {
 }
 
 impl Kernel for Blocks {
+    fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>> {
+        let (body, mut identities) = (self.body.fingerprint()?, Identities::default());
+        let of_task = |task: u32| {
+            let index = self.grid.index(task as usize);
+            let boxes =
+                self.inputs.iter().map(|own| identities.of(&own.feed.expr, &own.region(&index)));
+            fingerprint::of(&(body, boxes.collect::<Option<Vec<_>>>()?))
+        };
+        Some((0..tasks).map(of_task).collect())
+    }
+
     async fn run(&self, task: &mut Task) -> Result<()> {
         let (task, number) = (&*task, task.index() as usize);
         let (index, region) = (self.grid.index(number), self.grid.region(number));

@@ -6,7 +6,7 @@ use tidemill_runtime::exchange::Run;
 use tidemill_runtime::spill::{Buffer, ChunkRef};
 use tidemill_runtime::{Plan, Portable, Result, Task};
 
-use super::{Consumer, Drain, Lowered, Prepared, Sink, scan};
+use super::{Consumer, Drain, Lowered, Needs, Prepared, Sink, scan};
 use crate::copy::{Strided, copy};
 use crate::expr::Stored;
 use crate::expr::stored::Parted;
@@ -72,6 +72,10 @@ pub(super) fn scatter(
 impl Consumer for Scatter {
     fn name(&self) -> String {
         "rechunk".into()
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { scatters: true, ..Needs::default() }
     }
 
     fn prepare(&self, _: &mut Plan, _: &Array, _: &Grid, _: usize) -> Result<Prepared> {

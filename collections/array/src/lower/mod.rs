@@ -1,6 +1,7 @@
 //! Lowers arrays onto stages: fuses all that it can, and stores what it must.
 
 mod blockwise;
+pub(crate) mod by_file;
 mod canvas;
 mod collect;
 mod exchange;

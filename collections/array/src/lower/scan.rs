@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::ChunkRef;
-use tidemill_runtime::{Demand, Erase, Kernel, Plan, Port, Portable, Result, Stage, Task, Wiring};
+use tidemill_runtime::{
+    Demand, Erase, Kernel, Plan, Port, Portable, Result, Saving, Stage, Task, Wiring, fingerprint,
+};
 
 use super::feed::{Wired, window_bytes};
-use super::{CHUNK_BYTES_MAX, Feed, Lowered};
-use crate::expr::Stored;
+use super::{CHUNK_BYTES_MAX, Feed, Lowered, by_file};
+use crate::expr::{Identities, Stored};
 use crate::layout::{Layout, Wishes};
 use crate::region::{Span, volume};
 use crate::{Array, Cuts, Grid};
 
 /// A task that holds no chunk reads this much at most: more would only balance the threads worse.
-const STREAMED_BYTES_MAX: usize = 32 << 20;
+pub(super) const STREAMED_BYTES_MAX: usize = 32 << 20;
 /// Less than this is not worth a task of its own.
 const TASK_BYTES_MIN: usize = 256 << 10;
 const TASKS_FOR_EACH_THREAD: usize = 4;
@@ -55,6 +57,8 @@ pub(crate) struct Needs {
     pub held_bytes: usize,
     /// Whether it writes somewhere that is row-major and slow to seek in.
     pub long_rows: bool,
+    /// Whether it is the first half of an exchange.
+    pub scatters: bool,
 }
 
 pub(crate) struct Prepared {
@@ -73,6 +77,12 @@ pub(crate) trait Sink: Send + Sync {
         region: &'a [Span],
         prelude: Option<&ChunkRef>,
     ) -> Result<Box<dyn Drain + 'a>>;
+
+    /// A fingerprint of what it makes of the elements of `region`, if that takes less than all of its
+    /// own data and the region's place.
+    fn fingerprint(&self, _region: &[Span]) -> Option<u128> {
+        None
+    }
 }
 
 impl<S: Sink + 'static> Erase<S> for dyn Sink {
@@ -101,9 +111,23 @@ struct Scan {
     grid: Grid,
     /// Each with the input that brings its prelude's chunk.
     sinks: Vec<(Portable<dyn Sink>, Option<usize>)>,
+    is_lasting: bool,
 }
 
 impl Kernel for Scan {
+    fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>> {
+        let mut identities = Identities::default();
+        let of_task = |task: u32| {
+            let region = self.grid.region(task as usize);
+            let of_sink = |(sink, _): &(Portable<dyn Sink>, _)| {
+                sink.fingerprint(&region).or_else(|| fingerprint::of(&(sink, &region)))
+            };
+            let sinks = self.sinks.iter().map(of_sink).collect::<Option<Vec<_>>>()?;
+            fingerprint::of(&(identities.of(&self.feed.expr, &region)?, sinks))
+        };
+        self.is_lasting.then(|| (0..tasks).map(of_task).collect())
+    }
+
     async fn run(&self, task: &mut Task) -> Result<()> {
         let (task, region) = (&*task, self.grid.region(task.index() as usize));
         let drains = self.sinks.iter().map(|(sink, prelude)| {
@@ -196,6 +220,9 @@ pub(super) fn choose_grid(
         .map(|axis| needs.iter().all(|n| n.folded.get(axis) == Some(&true)))
         .collect();
     let held_bytes: usize = needs.iter().map(|needs| needs.held_bytes).sum();
+    if let Some(grid) = by_file::grid(plan, fused, &folded, held_bytes) {
+        return (grid, folded);
+    }
     let mut pinned_bytes = 0;
     fused.expr.each_stored(&mut |stored, dtype| {
         let is_broadcast = stored.grid.shape().iter().product::<usize>() * 16 < input.size();
@@ -237,6 +264,14 @@ pub(super) fn scan_by(
 ) -> Result<Vec<Stored>> {
     let needs: Vec<Needs> = consumers.iter().map(|consumer| consumer.needs()).collect();
     let layout = suited(&input.0.layout, input, &needs);
+    let is_lasting =
+        plan.has_checkpoint() && folded.contains(&true) && !fused.expr.cost.stored && {
+            let kept = grid.largest().into_iter().zip(&folded).filter(|(_, folded)| !**folded);
+            let held: usize = needs.iter().map(|needs| needs.held_bytes).sum();
+            let files = by_file::files(&fused.expr).map_or(1, |(_, files)| files.count());
+            let states = held * kept.map(|(len, _)| len).product::<usize>();
+            by_file::is_lasting(grid.count(), states, input.nbytes(), files)
+        };
     let mut feed = Feed::new(fused.expr.clone(), layout, folded, grid.most_elements());
     let wired = feed.wire(plan, grid.tasks()?, window_bytes(plan), |task| grid.region(task));
     let (mut memory, mut replayable) = (feed.scratch_bytes(), !fused.expr.cost.custom);
@@ -251,13 +286,18 @@ pub(super) fn scan_by(
 
     let names =
         fused.expr.name().into_iter().chain(consumers.iter().map(|consumer| consumer.name()));
-    let kernel = Scan { feed: feed.clone(), grid: grid.clone(), sinks };
+    let kernel = Scan { feed: feed.clone(), grid: grid.clone(), sinks, is_lasting };
     let stage = Stage::new(names.collect::<Vec<_>>().join(", "), grid.tasks()?, kernel);
     let stage = Wired::connect(vec![wired], stage, Demand { bytes: memory, ..Demand::default() });
     let stage =
         preludes.into_iter().fold(stage, |stage, prelude| stage.input(prelude, Wiring::All));
     let stage = stage.ports(consumers.len() as u32).replayable(replayable);
-    let stage = plan.add(stage)?;
+    let saving = match needs.iter().any(|needs| needs.scatters) {
+        true => Saving::Always,
+        false if is_lasting => Saving::Lasting,
+        false => Saving::IfWorthIt,
+    };
+    let stage = plan.add(stage.saving(saving))?;
     let sent = |port| Stored::new(stage.port(port), grid.clone());
     consumers.iter().zip(0..).map(|(consumer, port)| consumer.complete(plan, sent(port))).collect()
 }

@@ -8,14 +8,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, GridAxis, Intake, Link, Plan, Result, Stage, Wiring};
+use tidemill_runtime::{
+    Demand, Error, GridAxis, Intake, Link, Plan, Result, Saving, Stage, Wiring, fingerprint,
+};
 
 use super::engine::{Tile, TileAxis};
 use super::method::Method;
 use super::stages::{Merge, send};
 use super::{Reduction, Statistic};
 use crate::layout::Wishes;
-use crate::lower::{self, Block, Blockwise, Body, Reach};
+use crate::lower::{self, Block, Blockwise, Body, Lowered, Reach, by_file};
 use crate::region::Dims;
 use crate::{Array, Axes, Cuts};
 
@@ -38,6 +40,11 @@ struct Cohorts {
 }
 
 impl Body for Cohorts {
+    fn fingerprint(&self) -> Option<u128> {
+        let own = ("group", self.method, &self.pooled, self.pieces == 1);
+        if self.cohorts.longest() == 1 { fingerprint::of(&own) } else { None }
+    }
+
     fn run(&self, block: &mut Block<'_>) -> Result<()> {
         let (region, engine) = (block.region.clone(), self.method.engine());
         let cohort = self.cohorts.range(block.index[0] / self.pieces);
@@ -84,6 +91,37 @@ impl Body for Cohorts {
     }
 }
 
+/// The lengths of the pieces of each group, when those are cut at the borders of files and are `step` at most.
+/// `None` unless that makes few enough tasks, of `boxes` for each piece, for their `states` to be worth keeping.
+fn pieces_by_file(
+    fused: &Lowered,
+    groups: &[Vec<usize>],
+    step: usize,
+    (boxes, states, bytes): (usize, usize, u64),
+) -> Option<Vec<Vec<usize>>> {
+    let files = fused.expr.borders(0);
+    let of_group = |group: &Vec<usize>| {
+        let runs = group.chunk_by(|a, b| files.locate(*a).0 == files.locate(*b).0);
+        Vec::from_iter(runs.flat_map(|run| Vec::from_iter(Cuts::within(run.len(), step).lens())))
+    };
+    let mut pieces = Vec::from_iter(groups.iter().map(of_group));
+    let count: usize = pieces.iter().map(Vec::len).sum();
+    // Never one, or the first file's piece would be a result and not a state.
+    let each = pieces.iter().map(Vec::len).max()?.next_power_of_two().max(2);
+    let runs: usize = groups.iter().map(|group| group.chunk_by(|a, b| a + 1 == *b).count()).sum();
+    let grain = fused.layout.0[0].grain.as_ref().map_or(1, Cuts::longest);
+    let decodes_little = !fused.expr.cost.decodes || runs * grain <= 2 * files.total();
+    if !decodes_little
+        || each * groups.len() > 4 * count
+        || !groups.iter().all(|group| group.is_sorted())
+        || !by_file::is_lasting(each * groups.len() * boxes, states, bytes, files.count())
+    {
+        return None;
+    }
+    pieces.iter_mut().for_each(|pieces| pieces.resize(each, 0));
+    Some(pieces)
+}
+
 /// The groups lie along the first axis of `input`, and none is empty.
 fn lower(
     plan: &mut Plan,
@@ -117,11 +155,19 @@ fn lower(
         (fused.expr.cost.decodes || fused.expr.cost.stored) && !groups.iter().flatten().is_sorted();
     let most =
         if mingled { groups.len() } else { task_bytes * groups.len() / (members * width * size) };
+    let may_last =
+        plan.has_checkpoint() && !fused.expr.cost.stored && input.0.layout.explicit().is_none();
+    let sizes = (grid.count(), results * state, input.nbytes());
+    let by_file = may_last
+        .then(|| pieces_by_file(&fused, groups, TASK_BYTES / (width * size), sizes))
+        .flatten();
+    let most = if by_file.is_some() { 1 } else { most };
     let cohorts = Cuts::within(groups.len(), most.min(share / 8 / (results * state)));
     let cohort_bytes = members / cohorts.count() * width * size;
     let pieces = cohort_bytes
         .div_ceil(task_bytes.max(16 * cohorts.longest() * results * state))
         .next_power_of_two();
+    let pieces = by_file.as_ref().map_or(pieces, |lens| lens[0].len());
 
     let (mut order, mut lens) = (Vec::with_capacity(members), Vec::new());
     for cohort in (0..cohorts.count()).map(|at| cohorts.range(at)) {
@@ -133,7 +179,8 @@ fn lower(
         let len = order.len() - start;
         lens.extend((0..pieces).map(|piece| len * (piece + 1) / pieces - len * piece / pieces));
     }
-    grid.0[0] = Cuts::from_lens(lens);
+    let saving = if by_file.is_some() { Saving::Lasting } else { Saving::IfWorthIt };
+    grid.0[0] = Cuts::from_lens(by_file.map_or(lens, |lens| lens.concat()));
     if cohorts.count() > 1 && mingled {
         lower::settle(plan, input)?;
     }
@@ -155,10 +202,10 @@ fn lower(
         Some(grid.most_elements().min(2 * ROW_ELEMENTS)),
     )?;
     let name = format!("{} by group", method.reduction);
-    let (mut stage, mut counts) = (
-        blocks.add(plan, &name, body, states)?,
-        grid.counts().iter().map(|&count| count as u32).collect::<Vec<_>>(),
-    );
+    let demand = Demand { bytes: Buffer::footprint(states), ..Demand::default() };
+    let partial = blocks.stage(plan, &name, body, demand)?.saving(saving);
+    let (mut stage, mut counts) =
+        (plan.add(partial)?, grid.counts().iter().map(|&count| count as u32).collect::<Vec<_>>());
     while counts[0] as usize > cohorts.count() {
         let link = |(axis, &len): (usize, &u32)| GridAxis {
             len,

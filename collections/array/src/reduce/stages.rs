@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Buffer, ChunkRef, Content};
 use tidemill_runtime::{
-    GridAxis, Intake, Kernel, Link, Plan, Portable, Result, Stage, Task, Wiring,
+    GridAxis, Intake, Kernel, Link, Plan, Portable, Result, Stage, Task, Wiring, fingerprint,
 };
 
 use super::engine::{Engine, Tile, TileAxis};
@@ -74,7 +74,7 @@ impl Consumer for Fold {
 
     fn needs(&self) -> Needs {
         let held_bytes = (self.method.engine().words() + 1) * size_of::<f64>();
-        Needs { folded: self.folded.clone(), held_bytes, long_rows: false }
+        Needs { folded: self.folded.clone(), held_bytes, ..Needs::default() }
     }
 
     fn prepare(
@@ -121,6 +121,14 @@ impl Consumer for Fold {
 }
 
 impl Sink for Partial {
+    fn fingerprint(&self, region: &[Span]) -> Option<u128> {
+        let Fold { method, shape, folded } = &self.fold;
+        let place = method.has_positions().then(|| (region, shape.get(1..)));
+        let count = method.folded.map(|count| if self.last { count } else { 0 });
+        let method = Method { folded: count, ..*method };
+        fingerprint::of(&("fold", method, folded, self.last, place))
+    }
+
     fn open<'a>(
         &'a self,
         task: &'a Task,

@@ -38,7 +38,9 @@ pub fn each_block(
         (file.open(offset)?, task.buffer("text", block_bytes)?, 0);
     loop {
         task.yield_now()?;
-        let read = text.read(&mut buffer[filled..]).map_err(|cause| file.failed(cause))?;
+        let read = tidemill_runtime::Activity::Read
+            .time(|| text.read(&mut buffer[filled..]))
+            .map_err(|cause| file.failed(cause))?;
         filled += read;
         if read > 0 && filled < buffer.len() {
             continue;

@@ -15,8 +15,8 @@ use crate::bag::Facts;
 use crate::create::{partition_count, share};
 use crate::flow::{Flow, Flowing, Needs, Pace, Sink, Sizes, stage};
 
-/// Partitions are between these sizes, and if they can be, this many. It is the same on every
-/// machine, so that results are too.
+/// Partitions are between these sizes, and if they can be, this many make up their file and those before
+/// it. That is the same on every machine, so that results are too, and whatever files follow.
 const PARTITION_BYTES: std::ops::RangeInclusive<u64> = 1 << 20..=64 << 20;
 const PARTITIONS: u64 = 32;
 /// With this many files there is work for all without splitting the compressed ones.
@@ -44,15 +44,27 @@ struct Files {
     text_bytes: u64,
 }
 
+/// The files, for a stage that has a task for each part.
+#[derive(Deserialize)]
+struct Parts(Arc<Files>);
+
+impl Serialize for Parts {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Files { files, parts, .. } = &*self.0;
+        let shares = parts.iter().map(|part| (&files[part.file as usize], part.index, part.of));
+        tidemill_runtime::fingerprint::by_task(&self.0, shares, serializer)
+    }
+}
+
 impl Files {
     fn open(pattern: &Path) -> Result<Self> {
         let files =
             InputFile::glob(pattern)?.into_iter().map(TextFile::new).collect::<Result<Vec<_>>>()?;
-        let total: u64 = files.iter().map(TextFile::text_bytes).sum();
-        let part_bytes =
-            (total / PARTITIONS).clamp(*PARTITION_BYTES.start(), *PARTITION_BYTES.end());
-        let (mut parts, mut unpacked) = (Vec::new(), Vec::new());
+        let (mut parts, mut unpacked, mut total) = (Vec::new(), Vec::new(), 0);
         for (at, file) in (0..).zip(&files) {
+            total += file.text_bytes();
+            let part_bytes =
+                (total / PARTITIONS).clamp(*PARTITION_BYTES.start(), *PARTITION_BYTES.end());
             let is_split = file.packing == Packing::Plain || files.len() < MANY_FILES;
             let of =
                 if is_split { file.text_bytes().div_ceil(part_bytes).max(1) as u32 } else { 1 };
@@ -140,13 +152,13 @@ fn read<T: Data, S: Default>(
                     Wiring::Row(Link::Lists(Arc::new(lists))),
                 ));
             }
-            let needs = needs.calling((allocates || has_zstd).then(|| parse.id()));
+            let needs = needs.reading_files().calling((allocates || has_zstd).then(|| parse.id()));
             Ok(Flow::source(
                 needs,
                 facts.partitions,
                 inputs,
-                (files.clone(), parse, block),
-                |(files, parse, block), task, sink: Sink<'_, T>| {
+                (Parts(files.clone()), parse, block),
+                |(Parts(files), parse, block), task, sink: Sink<'_, T>| {
                     let (mut pace, mut state) = (Pace::new(task), S::default());
                     files.each_block(task, *block, |file, offset, block| {
                         each_line(&mut pace, file, offset, block, |offset, line| {

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tidemill_runtime::spill::{Content, Value};
 use tidemill_runtime::{
-    Data, Error, ErrorKind, Finish, Function, Intake, Lazy, Link, OutputFile, Plan, Result, Task,
-    Wiring,
+    Data, Demand, Error, ErrorKind, Finish, Function, Intake, Lazy, Link, OutputFile, Plan, Result,
+    Saving, Task, Wiring,
 };
 
 use super::file::Packing;
@@ -70,7 +70,7 @@ impl<T: Data> Bag<T> {
                     Ok(())
                 },
             );
-            Ok(plan.add(stage)?.into())
+            Ok(plan.add(stage.saving(Saving::Always))?.into())
         });
         WriteLines { blocks, path: path.into(), overwrite: false }
     }
@@ -151,7 +151,9 @@ impl Lazy for WriteLines {
             (0..tasks).map(|task| task.checked_sub(1)).collect(),
         )));
         let appending = appending.input(blocks, Wiring::SAME).input(plan.next_id(), previous);
-        plan.add(appending.intake(Intake::InTurn))?;
+        // What has been appended cannot be taken back, so a task is never run again.
+        let once = Demand { once: true, ..Demand::default() };
+        plan.add(appending.intake(Intake::InTurn).demand(once).saving(Saving::Never))?;
         Ok(Arc::new(|_| Ok(())))
     }
 }

@@ -1,6 +1,5 @@
 //! Choosing, computing and ordering the rows and the columns of one frame.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, RecordBatch};
@@ -10,7 +9,7 @@ use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr as df;
 use datafusion_expr::expr::WindowFunction;
 use datafusion_expr::{ExprSchemable, LogicalPlan, LogicalPlanBuilder, ident};
-use tidemill_runtime::{Error, ErrorKind, Result};
+use tidemill_runtime::{Error, Result};
 
 use super::find_column;
 use crate::exec::{Mapper, batch};
@@ -385,19 +384,19 @@ impl DataFrame {
     ///
     /// # Errors
     /// Also what that call returns.
+    #[track_caller]
     pub fn map_partitions<F, E>(&self, function: F) -> Result<Self>
     where
         F: Fn(RecordBatch) -> Result<RecordBatch, E> + Send + Sync + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        let code = foldhash::fast::FixedState::default().hash_one(std::any::TypeId::of::<F>());
-        let function = Arc::new(move |batch| {
-            function(batch).map_err(|error| Error::wrap(ErrorKind::Function, error))
-        });
+        let function = tidemill_runtime::Function::new(function);
+        let (code, function) =
+            (function.id(), tidemill_runtime::Portable::<dyn crate::exec::OfBatch>::new(function));
         self.derive("map_partitions", [], move |plan| {
             let from = batch::loose(plan::analyze(plan.clone())?.schema().as_arrow());
             let to = crate::io::plain_schema(
-                function(RecordBatch::new_empty(from.clone()))?.schema_ref(),
+                function.call(RecordBatch::new_empty(from.clone()))?.schema_ref(),
             )?;
             Custom::plan(
                 Arc::new(Op::Map(Mapper { function: function.clone(), code, from, to })),

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use arrow::array::RecordBatch;
+use futures::StreamExt;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tidemill_runtime::{Error, Finish, Lazy, Plan, Result, Runtime, block_on};
+use tidemill_runtime::{Error, Finish, Future, Lazy, Plan, Progress, Result, Runtime, block_on};
 
 use super::compute::Finished;
 use crate::DataFrame;
@@ -78,7 +78,9 @@ impl Lazy for Next {
 pub struct Stream {
     frame: DataFrame,
     runtime: Runtime,
-    job: Option<BoxFuture<'static, Result<<Next as Lazy>::Output>>>,
+    job: Option<Future<<Next as Lazy>::Output>>,
+    /// Of the jobs that have ended.
+    done: Progress,
     finished: Option<(Finished, VecDeque<Piece>)>,
     batches: std::vec::IntoIter<RecordBatch>,
 }
@@ -95,6 +97,7 @@ impl DataFrame {
             frame: self.clone(),
             runtime: Runtime::current()?,
             job: None,
+            done: Progress::default(),
             finished: None,
             batches: Default::default(),
         };
@@ -104,9 +107,20 @@ impl DataFrame {
 }
 
 impl Stream {
+    /// How far the work has come. More tasks become known as the reader goes on.
+    pub fn progress(&self) -> Progress {
+        let Some(mut now) = self.job.as_ref().map(Future::progress) else { return self.done };
+        now.tasks_done += self.done.tasks_done;
+        now.tasks_total += self.done.tasks_total;
+        now
+    }
+
     fn start(&mut self, rest: Option<Rel>) {
+        // What a later job reads is known only to this process.
+        let runtime =
+            if rest.is_some() { &self.runtime.with_checkpoint(false) } else { &self.runtime };
         let window = Window { frame: self.frame.clone(), rest, later: Mutex::default() };
-        self.job = Some(self.runtime.submit(Next(Arc::new(window))).into_future());
+        self.job = Some(runtime.submit(Next(Arc::new(window))));
     }
 
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<RecordBatch>>> {
@@ -121,10 +135,12 @@ impl Stream {
                 continue;
             }
             self.finished = None;
-            let Some(job) = &mut self.job else { return Poll::Ready(Ok(None)) };
-            let (finished, rest) = ready!(job.poll_unpin(context))?;
+            let Some(job) = &self.job else { return Poll::Ready(Ok(None)) };
+            ready!(job.job().poll_ended(context));
+            self.done = self.progress();
+            let (finished, rest) = self.job.take().expect("just seen").wait()?;
             let pieces = finished.layout.pieces().cloned().collect();
-            (self.job, self.finished) = (None, Some((finished, pieces)));
+            self.finished = Some((finished, pieces));
             if rest.is_some() {
                 self.start(rest);
             }

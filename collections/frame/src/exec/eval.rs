@@ -11,9 +11,11 @@ use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion_physical_expr::expressions::{BinaryExpr, Column};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
+use serde::{Deserialize, Serialize};
 
 use super::batch;
 use crate::fault::Res;
+use crate::travel::{Scoped, Travel, serde_by_travel};
 
 /// Runs shorter than this on average are not worth finding.
 const RUN_ROWS_MIN: usize = 16;
@@ -24,7 +26,36 @@ pub struct Eval {
     of: DataType,
     /// For a function of one column: that column, and the schema of it alone that `expr` is for.
     lone: Option<(usize, SchemaRef)>,
+    /// What it was compiled from, unless that is a mere column, or a part of an aggregate.
+    origin: Option<Arc<Scoped>>,
 }
+
+#[derive(Serialize, Deserialize)]
+pub enum Origin {
+    Column(usize, DataType),
+    Expr(Arc<Scoped>),
+}
+
+impl Travel for Eval {
+    type Form = Origin;
+
+    fn pack(&self) -> Res<Origin> {
+        let column =
+            || Origin::Column(self.as_column().expect("it has an origin"), self.of.clone());
+        Ok(self.origin.clone().map_or_else(column, Origin::Expr))
+    }
+
+    fn unpack(origin: Origin) -> Res<Self> {
+        match origin {
+            Origin::Column(at, of) => {
+                Ok(Self { expr: Arc::new(Column::new("", at)), of, lone: None, origin: None })
+            }
+            Origin::Expr(scoped) => Self::new(&scoped.expr, &scoped.schema()?),
+        }
+    }
+}
+
+serde_by_travel!(Eval);
 
 /// Compiles `expr` so that integers which overflow are an error.
 pub fn physical(expr: &Expr, schema: &DFSchema) -> Res<Arc<dyn PhysicalExpr>> {
@@ -59,6 +90,8 @@ pub fn narrowed<'a>(
 
 impl Eval {
     pub fn new(expr: &Expr, schema: &DFSchema) -> Res<Self> {
+        let is_column = crate::plan::column_of(expr, schema).is_some();
+        let origin = (!is_column).then(|| Scoped::new(expr, schema)).transpose()?;
         let calls = expr.exists(|part| Ok(matches!(part, Expr::ScalarFunction(_))))?;
         if calls
             && !expr.is_volatile()
@@ -66,13 +99,13 @@ impl Eval {
             && let [column] = columns[..]
         {
             let lone = Some((column, batch::loose(alone.as_arrow())));
-            return Ok(Self { lone, ..Self::of(physical(expr, &alone)?, &alone)? });
+            return Ok(Self { lone, origin, ..Self::of(physical(expr, &alone)?, &alone)? });
         }
-        Self::of(physical(expr, schema)?, schema)
+        Ok(Self { origin, ..Self::of(physical(expr, schema)?, schema)? })
     }
 
     pub fn of(expr: Arc<dyn PhysicalExpr>, schema: &DFSchema) -> Res<Self> {
-        Ok(Self { of: expr.data_type(schema.as_arrow())?, expr, lone: None })
+        Ok(Self { of: expr.data_type(schema.as_arrow())?, expr, lone: None, origin: None })
     }
 
     pub fn all<'a>(exprs: impl IntoIterator<Item = &'a Expr>, of: &DFSchema) -> Res<Vec<Self>> {
@@ -82,7 +115,7 @@ impl Eval {
     pub fn column(at: usize, schema: &SchemaRef) -> Self {
         let field = schema.field(at);
         let expr = Arc::new(Column::new(field.name(), at));
-        Self { expr, of: field.data_type().clone(), lone: None }
+        Self { expr, of: field.data_type().clone(), lone: None, origin: None }
     }
 
     /// The column that it is, if it is no more than that.

@@ -27,6 +27,7 @@ pub fn fan_out(bytes: f64, sizes: Sizes) -> usize {
     ((wanted as usize).clamp(2 * sizes.threads.min(8), most) - 1) | 1
 }
 
+#[derive(Serialize, Deserialize)]
 struct Scatter {
     keys: Vec<Eval>,
     buckets: usize,

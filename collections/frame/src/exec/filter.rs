@@ -7,6 +7,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::DFSchema;
 use datafusion_expr::Expr;
+use serde::{Deserialize, Serialize};
 
 use super::eval::{Eval, narrowed};
 use super::join::{Index, SharedIndex};
@@ -14,16 +15,16 @@ use super::{BATCH_ROWS, Cx, Operator, Out, Step, batch};
 use crate::fault::Res;
 
 /// A condition on some columns.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Test {
     pub columns: Vec<usize>,
     pub kind: TestKind,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum TestKind {
     /// An expression for a batch of only those columns.
-    Expr(Eval, SchemaRef),
+    Expr(Eval, #[serde(with = "crate::travel::types")] SchemaRef),
     /// The columns are the keys of a join further on. A row may pass and yet have no match.
     Keys(Arc<SharedIndex>),
 }
@@ -202,6 +203,7 @@ impl Sieve {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Filter {
     tests: Vec<Test>,
     columns: Vec<usize>,

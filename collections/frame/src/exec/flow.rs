@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::{
-    Demand, Intake, Kernel, Local, Plan, Port, Result, Stage, StageId, Task, Wiring,
+    Demand, Intake, Kernel, Plan, Port, Portable, Result, Saving, Stage, StageId, Task, Wiring,
+    fingerprint,
 };
 
 use super::filter::Filter;
@@ -21,6 +22,7 @@ const PORTS: u32 = 3;
 const HEAVY_PIPES_MAX: usize = 6;
 const TASK_WEIGHT_MIN: u64 = 256 << 10;
 const TASK_WEIGHT_MAX: u64 = 512 << 20;
+const LASTING_WEIGHT: u64 = 48 << 20;
 /// What a task sends to a tail waits in memory until the task ends.
 const TAILED_WEIGHT_MAX: u64 = 32 << 20;
 
@@ -42,7 +44,7 @@ impl Flow {
             (Origin::Table(a), Origin::Table(b)) => {
                 Arc::ptr_eq(&a.scan, &b.scan) && a.schema == b.schema
             }
-            (Origin::Source(a), Origin::Source(b)) => Arc::ptr_eq(a, b),
+            (Origin::Source(a), Origin::Source(b)) => std::ptr::addr_eq(&**a, &**b),
             _ => false,
         };
         same && self.pipe.partitions == first.partitions
@@ -52,14 +54,15 @@ impl Flow {
 
 /// A stage that has been added.
 pub struct Added {
-    pub source: Arc<dyn Source>,
+    pub source: Portable<dyn Source>,
     /// The source's notes, and then each flow's notes, data and marks.
     pub ports: Vec<Port>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Work {
-    source: Arc<dyn Source>,
-    chains: Vec<Vec<Arc<dyn Step>>>,
+    source: Portable<dyn Source>,
+    chains: Vec<Vec<Portable<dyn Step>>>,
     tasks: Vec<Range<usize>>,
     inputs: Vec<u64>,
     sizes: Sizes,
@@ -68,13 +71,10 @@ struct Work {
     transit: usize,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Flowing(Local<Work>);
-
 /// The step that gives a flow its own rows and columns of a source, if it needs one.
-type First = Option<Arc<dyn Step>>;
+type First = Option<Portable<dyn Step>>;
 
-fn open(flows: &[Flow], sizes: Sizes) -> Res<(Arc<dyn Source>, Vec<First>)> {
+fn open(flows: &[Flow], sizes: Sizes) -> Res<(Portable<dyn Source>, Vec<First>)> {
     let readings = flows.iter().filter_map(|flow| match &flow.pipe.origin {
         Origin::Table(reading) => Some(reading),
         Origin::Source(_) => None,
@@ -104,7 +104,7 @@ fn open(flows: &[Flow], sizes: Sizes) -> Res<(Arc<dyn Source>, Vec<First>)> {
         let tests = reading.tests.iter().map(|test| test.moved(place)).collect();
         let filter = Filter::new(tests, reading.columns.iter().map(place).collect());
         let needed = !reading.tests.is_empty() || reading.columns != columns;
-        needed.then(|| Arc::new(filter) as _)
+        needed.then(|| Portable::new(filter))
     };
     Ok((first.scan.clone().source(&request)?, readings.map(step).collect()))
 }
@@ -125,6 +125,26 @@ fn tasks(source: &dyn Source, partitions: Range<usize>, most: u64, of: Sizes) ->
     tasks
 }
 
+/// Cuts partitions into tasks that each read one file, and are the same whatever files follow.
+fn tasks_by_file(source: &dyn Source, partitions: Range<usize>, most: u64) -> Vec<Range<usize>> {
+    let (mut tasks, mut sum) = (Vec::<Range<usize>>::new(), 0);
+    for partition in partitions {
+        let has_room = sum < most.min(LASTING_WEIGHT);
+        match tasks
+            .last_mut()
+            .filter(|last| has_room && source.file(last.start) == source.file(partition))
+        {
+            Some(last) => last.end += 1,
+            None => {
+                tasks.push(partition..partition + 1);
+                sum = 0;
+            }
+        }
+        sum += source.weight(partition);
+    }
+    tasks
+}
+
 pub fn add(plan: &mut Plan, flows: Vec<Flow>, sizes: Sizes) -> Res<Added> {
     let (source, firsts) = open(&flows, sizes)?;
     let (feeds, partitions) = (source.feeds(plan)?, flows[0].pipe.partitions.clone());
@@ -133,7 +153,12 @@ pub fn add(plan: &mut Plan, flows: Vec<Flow>, sizes: Sizes) -> Res<Added> {
         true => TAILED_WEIGHT_MAX.min(sizes.work as u64 / 4),
         false => TASK_WEIGHT_MAX,
     };
-    let tasks = tasks(&*source, partitions.clone(), most, sizes);
+    let reduces = flows.iter().all(|flow| flow.pipe.steps.iter().any(|step| step.reduces()));
+    let has_files = partitions.clone().next().is_some_and(|first| source.file(first).is_some());
+    let (tasks, saving) = match sizes.is_saved && reduces && has_files {
+        true => (tasks_by_file(&*source, partitions.clone(), most), Saving::Lasting),
+        false => (tasks(&*source, partitions.clone(), most, sizes), Saving::Always),
+    };
     let mut inputs: Vec<&Input> = flows.iter().flat_map(|flow| &flow.pipe.inputs).collect();
     inputs.sort_unstable_by_key(|input| input.id);
     inputs.dedup_by_key(|input| input.id);
@@ -159,7 +184,7 @@ pub fn add(plan: &mut Plan, flows: Vec<Flow>, sizes: Sizes) -> Res<Added> {
     let (count, ids) = (tasks.len() as u32, inputs.iter().map(|input| input.id).collect());
     let work =
         Work { source: source.clone(), chains, tasks, inputs: ids, sizes, chain_sizes, transit };
-    let mut stage = Stage::new(names.join(", "), count, Flowing(Local(work)));
+    let mut stage = Stage::new(names.join(", "), count, work).saving(saving);
     for input in inputs {
         stage = stage.input(plan.given("stored", input.outputs.clone()), Wiring::All);
     }
@@ -223,7 +248,7 @@ impl Work {
             chains.push((steps.iter().map(|step| step.start(cx)).collect::<Res<Vec<_>>>()?, true));
         }
         let mut read = self.source.reader(reading)?;
-        for partition in partitions {
+        for partition in partitions.clone() {
             or_enough(read(partition, &mut |batch| {
                 for (chain, wanted) in chains.iter_mut().filter(|(_, wanted)| *wanted) {
                     let pushed = push(task, chain, batch.clone());
@@ -240,6 +265,9 @@ impl Work {
             }
         }
         drop(read);
+        if self.source.was_abandoned(partitions.end - 1) {
+            task.leave_unsaved();
+        }
         for (mut chain, _) in chains {
             signal(task, &mut chain, |step, out| step.finish(out))?;
         }
@@ -247,8 +275,23 @@ impl Work {
     }
 }
 
-impl Kernel for Flowing {
+impl Kernel for Work {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        Ok(self.0.run(task)?)
+        Ok(self.run(task)?)
+    }
+
+    fn fingerprints(&self, _: u32) -> Option<Vec<Option<u128>>> {
+        let Self { source, chains, tasks, inputs, sizes, chain_sizes, .. } = self;
+        crate::plan::with_stack(|| {
+            let common = fingerprint::of(&(chains, inputs, sizes, chain_sizes));
+            let whole = std::cell::LazyCell::new(|| fingerprint::of(source));
+            let of_task = |partitions: &Range<usize>| {
+                let own =
+                    |at| if source.file(at).is_some() { source.fingerprint(at) } else { *whole };
+                let each = partitions.clone().map(own).collect::<Option<Vec<_>>>()?;
+                fingerprint::of(&(common?, partitions, each))
+            };
+            Some(tasks.iter().map(of_task).collect())
+        })
     }
 }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion_common::{NullHandling, UnnestOptions};
 use datafusion_execution::{SendableRecordBatchStream, TaskContext};
 use datafusion_expr::Unnest;
 use datafusion_physical_expr::LexOrdering;
@@ -15,6 +16,7 @@ use datafusion_physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion_physical_plan::unnest::{ListUnnest, UnnestExec};
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{Cx, Operator, Out, Step, batch};
 use crate::fault::Res;
@@ -87,26 +89,31 @@ impl Hosted {
 }
 
 /// Makes a row of each element of a list, and a column of each field of a struct.
+#[derive(Serialize, Deserialize)]
 pub struct Unnesting {
+    #[serde(with = "crate::travel::types")]
     from: SchemaRef,
+    #[serde(with = "crate::travel::types")]
     to: SchemaRef,
-    lists: Vec<ListUnnest>,
+    /// The place and the depth of each.
+    lists: Vec<(usize, usize)>,
     structs: Vec<usize>,
-    options: datafusion_common::UnnestOptions,
+    /// By its place among [`NULL_HANDLINGS`].
+    nulls: usize,
 }
+
+const NULL_HANDLINGS: [NullHandling; 3] =
+    [NullHandling::Drop, NullHandling::Preserve, NullHandling::PreserveAndExpandEmpty];
 
 impl Unnesting {
     pub fn new(node: &Unnest) -> Self {
-        let list = |(at, list): &(usize, datafusion_expr::ColumnUnnestList)| ListUnnest {
-            index_in_input_schema: *at,
-            depth: list.depth,
-        };
+        let nulls = NULL_HANDLINGS.iter().position(|way| *way == node.options.null_handling);
         Self {
             from: batch::loose(node.input.schema().as_arrow()),
             to: batch::loose(node.schema.as_arrow()),
-            lists: node.list_type_columns.iter().map(list).collect(),
+            lists: node.list_type_columns.iter().map(|(at, list)| (*at, list.depth)).collect(),
             structs: node.struct_type_columns.clone(),
-            options: node.options.clone(),
+            nulls: nulls.expect("it is listed"),
         }
     }
 }
@@ -119,9 +126,17 @@ impl Step for Unnesting {
     fn start<'a>(&'a self, _: Cx<'a>) -> Res<Box<dyn Operator + 'a>> {
         Ok(Box::new(move |batch: RecordBatch, out: Out<'_>| {
             let mut hosted = Hosted::new(self.from.clone(), None, |input| {
-                let Self { to, lists, structs, options, .. } = self;
-                let (lists, structs) = (lists.clone(), structs.clone());
-                Ok(Arc::new(UnnestExec::new(input, lists, structs, to.clone(), options.clone())?))
+                let list = |&(index_in_input_schema, depth): &_| ListUnnest {
+                    index_in_input_schema,
+                    depth,
+                };
+                let (lists, structs) =
+                    (self.lists.iter().map(list).collect(), self.structs.clone());
+                let options = UnnestOptions {
+                    null_handling: NULL_HANDLINGS[self.nulls],
+                    recursions: Vec::new(),
+                };
+                Ok(Arc::new(UnnestExec::new(input, lists, structs, self.to.clone(), options)?))
             })?;
             hosted.feed(Some(batch))?;
             hosted.feed(None)?;

@@ -298,7 +298,7 @@ impl Engine {
                     (input, (0..).map(|partition: u64| partition * plan::Custom::PARTITION_STRIDE));
                 for pipe in &mut input.pipes {
                     let starts = starts.by_ref().take(pipe.partitions.len()).collect();
-                    pipe.steps.push(Arc::new(Number {
+                    pipe.steps.push(tidemill_runtime::Portable::new(Number {
                         schema: schema.clone(),
                         first_partition: pipe.partitions.start,
                         starts,

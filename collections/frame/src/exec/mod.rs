@@ -29,4 +29,4 @@ pub use driver::{Computed, Goal, Key, Pour};
 pub use engine::Engine;
 pub use rel::{Cx, Input, Operator, Out, Reader, Rel, Source, Step, Tail};
 pub use sizes::{BATCH_ROWS, Sizes};
-pub use steps::Mapper;
+pub use steps::{Mapper, OfBatch};

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tidemill_runtime::spill::{ChunkRef, Content, Lease, codec};
-use tidemill_runtime::{Outputs, Plan, Port, Task};
+use tidemill_runtime::{Erase, Outputs, Plan, Port, Portable, Task, fingerprint};
 
 use super::Sizes;
 use super::filter::Test;
@@ -31,9 +32,12 @@ pub struct Input {
 }
 
 impl Input {
+    /// Chunks that a checkpoint knows get the same id in every run, since it is part of their readers' keys.
     pub fn new(outputs: Outputs) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT.fetch_add(1, Relaxed), outputs }
+        let keys = outputs.chunks().iter().map(ChunkRef::key).collect::<Option<Vec<_>>>();
+        let id = keys.and_then(|keys| fingerprint::of(&keys));
+        Self { id: id.map_or_else(|| NEXT.fetch_add(1, Relaxed), |id| id as u64), outputs }
     }
 }
 
@@ -125,6 +129,21 @@ pub trait Source: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The file that a partition is of, if it can [tell](Self::fingerprint) its files apart.
+    fn file(&self, _partition: usize) -> Option<usize> {
+        None
+    }
+
+    /// A fingerprint of all that decides the rows of a partition, and of no other file.
+    fn fingerprint(&self, _partition: usize) -> Option<u128> {
+        None
+    }
+
+    /// Whether what it gave for a partition depended on how other tasks fared.
+    fn was_abandoned(&self, _partition: usize) -> bool {
+        false
+    }
+
     /// Gets the tasks' notes, in order, before any of their rows are used.
     fn review(&self, _notes: Vec<Vec<u8>>) -> Res {
         Ok(())
@@ -140,12 +159,29 @@ pub trait Step: Send + Sync {
         0
     }
 
+    /// Whether it passes on partial results instead of rows.
+    fn reduces(&self) -> bool {
+        false
+    }
+
     /// Identifies a function of the user's that it calls.
     fn unmetered(&self) -> Option<u64> {
         None
     }
 
     fn start<'a>(&'a self, cx: Cx<'a>) -> Res<Box<dyn Operator + 'a>>;
+}
+
+impl<S: Step + 'static> Erase<S> for dyn Step {
+    fn erase(step: Arc<S>) -> Arc<Self> {
+        step
+    }
+}
+
+impl<S: Source + 'static> Erase<S> for dyn Source {
+    fn erase(source: Arc<S>) -> Arc<Self> {
+        source
+    }
 }
 
 /// A step at work in one task.
@@ -186,14 +222,14 @@ pub struct Reading {
 pub enum Origin {
     /// It gets its source late, since the pipes of one round share the scan of a table.
     Table(Reading),
-    Source(Arc<dyn Source>),
+    Source(Portable<dyn Source>),
 }
 
 #[derive(Clone)]
 pub struct Pipe {
     pub origin: Origin,
     pub partitions: Range<usize>,
-    pub steps: Vec<Arc<dyn Step>>,
+    pub steps: Vec<Portable<dyn Step>>,
     pub inputs: Vec<Input>,
 }
 
@@ -219,9 +255,13 @@ pub struct Rel {
 }
 
 impl Rel {
-    pub fn new(schema: SchemaRef, source: impl Source + 'static, inputs: Vec<Input>) -> Self {
+    pub fn new(
+        schema: SchemaRef,
+        source: impl Source + Serialize + DeserializeOwned + 'static,
+        inputs: Vec<Input>,
+    ) -> Self {
         let partitions = 0..source.partitions();
-        let origin = Origin::Source(Arc::new(source));
+        let origin = Origin::Source(Portable::new(source));
         Self::of(schema, vec![Pipe { origin, partitions, steps: Vec::new(), inputs }])
     }
 
@@ -237,13 +277,17 @@ impl Rel {
         })
     }
 
-    pub fn then(mut self, schema: SchemaRef, step: impl Step + 'static) -> Self {
-        let step: Arc<dyn Step> = Arc::new(step);
+    pub fn then(
+        mut self,
+        schema: SchemaRef,
+        step: impl Step + Serialize + DeserializeOwned + 'static,
+    ) -> Self {
+        let step = Portable::<dyn Step>::new(step);
         self.pipes.iter_mut().for_each(|pipe| pipe.steps.push(step.clone()));
         Self { schema, stored: None, ..self }
     }
 
-    pub fn end(self, step: impl Step + 'static) -> Self {
+    pub fn end(self, step: impl Step + Serialize + DeserializeOwned + 'static) -> Self {
         let schema = self.schema.clone();
         self.then(schema, step)
     }

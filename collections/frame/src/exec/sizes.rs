@@ -1,5 +1,6 @@
 //! How large buffers and tables may be under a limit.
 
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::Plan;
 
 /// Enough to spread the cost of a call, and few enough for a column to stay in the cache.
@@ -9,13 +10,15 @@ const CODE_BYTES: u64 = 16 << 20;
 /// Rather than less than this for each, fewer tasks run at once.
 const WORK_BYTES_MIN: u64 = 24 << 20;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Sizes {
     pub threads: usize,
     /// What the whole query may use.
     pub room: usize,
     /// What one task may use.
     pub work: usize,
+    /// Whether a checkpoint saves the tasks, so that they should be cut the same way when more files come.
+    pub is_saved: bool,
 }
 
 impl Sizes {
@@ -26,7 +29,12 @@ impl Sizes {
         let step = 1 << room.max(64).ilog2().saturating_sub(4);
         let room = room / step * step;
         let work = (room / plan.threads() as u64).max(room.min(WORK_BYTES_MIN));
-        Self { threads: plan.threads(), room: room as usize, work: work as usize }
+        Self {
+            threads: plan.threads(),
+            room: room as usize,
+            work: work as usize,
+            is_saved: plan.has_checkpoint(),
+        }
     }
 
     /// For each of `count` parts of one task.

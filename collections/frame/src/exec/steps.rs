@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
-use tidemill_runtime::Error;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
+use tidemill_runtime::{Erase, Error, ErrorKind, Function, Portable};
 
 use super::eval::{Eval, evaluate};
 use super::pile::Pile;
@@ -13,7 +14,8 @@ use super::sizes::BATCH_ROWS;
 use super::{Cx, Operator, Out, Rel, Step, batch};
 use crate::fault::{Fault, Res, refuse};
 
-struct Project(Vec<Eval>, SchemaRef);
+#[derive(Serialize, Deserialize)]
+struct Project(Vec<Eval>, #[serde(with = "crate::travel::types")] SchemaRef);
 
 impl Rel {
     pub fn project(self, schema: SchemaRef, exprs: Vec<Eval>) -> Self {
@@ -47,6 +49,7 @@ impl Step for Project {
 }
 
 /// Stops a task once it has passed so many rows on.
+#[derive(Serialize, Deserialize)]
 pub struct Take(pub u64);
 
 impl Step for Take {
@@ -66,7 +69,9 @@ impl Step for Take {
 }
 
 /// Appends a column that counts up within each partition, from that partition's own start.
+#[derive(Serialize, Deserialize)]
 pub struct Number {
+    #[serde(with = "crate::travel::types")]
     pub schema: SchemaRef,
     pub first_partition: usize,
     pub starts: Vec<u64>,
@@ -98,10 +103,30 @@ impl Operator for Numbering<'_> {
     }
 }
 
+pub trait OfBatch: Send + Sync {
+    fn call(&self, batch: RecordBatch) -> Result<RecordBatch, Error>;
+}
+
+impl<F, E> OfBatch for Function<F>
+where
+    F: Fn(RecordBatch) -> Result<RecordBatch, E> + Send + Sync,
+    E: Into<Box<dyn std::error::Error + Send + Sync>>,
+{
+    fn call(&self, batch: RecordBatch) -> Result<RecordBatch, Error> {
+        self(batch).map_err(|error| Error::wrap(ErrorKind::Function, error))
+    }
+}
+
+impl<F: OfBatch + 'static> Erase<F> for dyn OfBatch {
+    fn erase(function: Arc<F>) -> Arc<Self> {
+        function
+    }
+}
+
 /// A user's function of a whole partition.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Mapper {
-    pub function: Arc<dyn Fn(RecordBatch) -> Result<RecordBatch, Error> + Send + Sync>,
+    pub function: Portable<dyn OfBatch>,
     pub code: u64,
     pub from: SchemaRef,
     pub to: SchemaRef,
@@ -135,7 +160,7 @@ impl Operator for Mapping<'_> {
         if pile.rows() == 0 {
             return Ok(());
         }
-        let (schema, columns, rows) = (mapper.function)(pile.take(None)?)?.into_parts();
+        let (schema, columns, rows) = mapper.function.call(pile.take(None)?)?.into_parts();
         let fits = |(column, field): (&arrow::array::ArrayRef, &arrow::datatypes::FieldRef)| {
             crate::io::plain_type(column.data_type()) == *field.data_type()
         };

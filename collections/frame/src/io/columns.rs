@@ -7,14 +7,16 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion_common::ScalarValue;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::Error;
 
 use super::{COLUMNS_MAX, plain_type};
 use crate::exec::batch;
 use crate::fault::{Res, refuse};
+use crate::travel::Via;
 
 /// How the columns of several files make one table.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[must_use]
 pub struct FileOptions {
     pub(crate) aliases: Vec<(String, String)>,
@@ -49,6 +51,7 @@ pub fn fold(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Columns {
     pub names: Vec<String>,
     /// For each file, where it has each column.
@@ -148,11 +151,12 @@ pub fn path_column(path: &Path, rows: usize) -> Res<ArrayRef> {
 }
 
 /// The columns of files that have types of their own, and after them some that each file has one value of.
+#[derive(Serialize, Deserialize)]
 pub struct Typed {
     pub columns: Columns,
     pub schema: SchemaRef,
     /// For each file.
-    pub constants: Vec<Vec<ScalarValue>>,
+    pub constants: Vec<Vec<Via<ScalarValue>>>,
 }
 
 impl Typed {
@@ -191,7 +195,8 @@ impl Typed {
         };
         constants.extend(options.source_column.iter().map(|name| (name.clone(), paths())));
         fields.extend(constants.iter().map(|(name, values)| (name.clone(), values[0].data_type())));
-        let own = |file: usize| constants.iter().map(|(_, values)| values[file].clone()).collect();
+        let own =
+            |file: usize| constants.iter().map(|(_, values)| Via(values[file].clone())).collect();
         Ok(Self {
             columns,
             schema: batch::schema_of(fields),
@@ -209,7 +214,7 @@ impl Typed {
     }
 
     pub fn constant(&self, file: usize, column: usize) -> Option<&ScalarValue> {
-        self.constants[file].get(column.checked_sub(self.columns.names.len())?)
+        Some(&self.constants[file].get(column.checked_sub(self.columns.names.len())?)?.0)
     }
 
     /// The places of those of some columns that a file stores, in rising order.
@@ -240,6 +245,15 @@ impl Typed {
             }
         };
         columns.iter().map(column).collect()
+    }
+
+    /// All that decides how a file gives these columns.
+    pub fn of_file(&self, file: usize, columns: &[usize]) -> impl Serialize {
+        let own = |&column: &usize| {
+            let constant = self.constant(file, column).cloned().map(Via);
+            (self.schema.field(column).data_type().clone(), self.place(file, column), constant)
+        };
+        Vec::from_iter(columns.iter().map(own))
     }
 
     pub fn project(&self, columns: &[usize]) -> Res<SchemaRef> {

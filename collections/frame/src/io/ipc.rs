@@ -9,7 +9,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
-use tidemill_runtime::InputFile;
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::{InputFile, Portable};
 
 use super::columns::Typed;
 use super::{FileOptions, Request, Scan};
@@ -19,6 +20,7 @@ use crate::plan::Guess;
 
 const PARTITION_BYTES: u64 = 32 << 20;
 
+#[derive(Serialize, Deserialize)]
 struct Part {
     file: usize,
     /// `None` for all of a stream.
@@ -26,6 +28,7 @@ struct Part {
     bytes: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct IpcFiles {
     files: Vec<InputFile>,
     typed: Typed,
@@ -92,12 +95,17 @@ impl Scan for IpcFiles {
         Guess::of(&self.typed.schema, bytes as f64 / Guess::of(&self.typed.schema, 1.0).width())
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
         self.typed.require(request.columns, |file| self.files[file].path())?;
-        Ok(Arc::new(ReadIpc(self.typed.project(request.columns)?, request.columns.into(), self)))
+        Ok(Portable::new(ReadIpc(
+            self.typed.project(request.columns)?,
+            request.columns.into(),
+            self,
+        )))
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct ReadIpc(SchemaRef, Vec<usize>, Arc<IpcFiles>);
 
 impl ReadIpc {
@@ -123,6 +131,21 @@ impl Source for ReadIpc {
 
     fn weight(&self, partition: usize) -> u64 {
         self.2.parts[partition].bytes
+    }
+
+    fn file(&self, partition: usize) -> Option<usize> {
+        Some(self.2.parts[partition].file)
+    }
+
+    fn fingerprint(&self, partition: usize) -> Option<u128> {
+        let (Self(_, columns, files), Part { file, batches, .. }) =
+            (self, &self.2.parts[partition]);
+        tidemill_runtime::fingerprint::of(&(
+            "ipc",
+            &files.files[*file],
+            batches,
+            files.typed.of_file(*file, columns),
+        ))
     }
 
     fn memory(&self, _: Sizes) -> usize {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::Portable;
 
 use super::prune::{Bounds, prune};
 use super::{Request, Scan};
@@ -11,18 +13,20 @@ use crate::exec::store::{self, Layout, Stored};
 use crate::exec::{Cx, Input, Out, Sizes, Source, batch};
 use crate::fault::Res;
 use crate::plan::Guess;
+use crate::travel::Via;
 
 /// Each batch is a partition.
+#[derive(Serialize, Deserialize)]
 pub struct Batches {
     schema: SchemaRef,
-    batches: Vec<(RecordBatch, u64)>,
+    batches: Vec<(Via<RecordBatch>, u64)>,
 }
 
 impl Batches {
     pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
         let weighed = |own: RecordBatch| {
             let bytes = batch::bytes(&own) as u64;
-            (own, bytes)
+            (Via(own), bytes)
         };
         Self { schema, batches: batches.into_iter().map(weighed).collect() }
     }
@@ -46,11 +50,14 @@ impl Scan for Batches {
     }
 
     fn guess(&self) -> Guess {
-        Guess::of(&self.schema, self.batches.iter().map(|(batch, _)| batch.num_rows() as f64).sum())
+        Guess::of(
+            &self.schema,
+            self.batches.iter().map(|(batch, _)| batch.0.num_rows() as f64).sum(),
+        )
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
-        Ok(Arc::new(ReadBatches(
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
+        Ok(Portable::new(ReadBatches(
             Arc::new(self.schema.project(request.columns)?),
             request.columns.into(),
             self,
@@ -58,6 +65,7 @@ impl Scan for Batches {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct ReadBatches(SchemaRef, Vec<usize>, Arc<Batches>);
 
 impl Source for ReadBatches {
@@ -78,7 +86,7 @@ impl Source for ReadBatches {
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
-        let (whole, bytes) = &self.2.batches[partition];
+        let (Via(whole), bytes) = &self.2.batches[partition];
         let rows = cx.sizes.rows(*bytes as usize / whole.num_rows().max(1));
         batch::slices(whole.project(&self.1)?, rows).try_for_each(|slice| {
             out(batch::make(&self.0, slice.columns().to_vec(), slice.num_rows())?)
@@ -117,7 +125,7 @@ impl Scan for Persisted {
         self.stored.inputs.clone()
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
         let mut layout = self.stored.layout.clone();
         if let Some((index, [least, greatest])) = &self.divisions {
             let rows: ArrayRef = Arc::new(UInt64Array::from_iter_values(
@@ -137,10 +145,11 @@ impl Scan for Persisted {
             ));
             partitions.filter(|(_, kept)| !kept).for_each(|(pieces, _)| pieces.clear());
         }
-        Ok(Arc::new(ReadPersisted(layout, request.columns.into())))
+        Ok(Portable::new(ReadPersisted(layout, request.columns.into())))
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct ReadPersisted(Layout, Vec<usize>);
 
 impl Source for ReadPersisted {

@@ -13,6 +13,7 @@ pub mod write;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
+use tidemill_runtime::Portable;
 
 pub use self::parquet::{ParquetFiles, folder_name};
 pub use columns::{FileOptions, fold};
@@ -52,15 +53,18 @@ pub trait Scan: Send + Sync {
     fn guess(&self) -> Guess;
 
     /// Reads the request's columns.
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>>;
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>>;
 
     /// Reads the wanted columns of the rows that pass the tests, if it can do that with less work.
-    fn filtered_source(self: Arc<Self>, _request: &Request<'_>) -> Res<Option<Arc<dyn Source>>> {
+    fn filtered_source(
+        self: Arc<Self>,
+        _request: &Request<'_>,
+    ) -> Res<Option<Portable<dyn Source>>> {
         Ok(None)
     }
 
     /// A source of no rows that has to run before these columns can be read.
-    fn survey(self: Arc<Self>, _columns: &[usize]) -> Res<Option<Arc<dyn Source>>> {
+    fn survey(self: Arc<Self>, _columns: &[usize]) -> Res<Option<Portable<dyn Source>>> {
         Ok(None)
     }
 

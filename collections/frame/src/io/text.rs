@@ -4,12 +4,14 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
 use tidemill_bag::plumbing::{Packing, TextFile};
 
 use crate::exec::Sizes;
 use crate::fault::Res;
 
-/// The same on every machine, so that partitions are too.
+/// Of a file and those before it. It is the same on every machine, so that partitions are too, whatever
+/// files follow.
 const PARTITIONS: u64 = 64;
 const PARTITION_BYTES: Range<u64> = 1 << 20..32 << 20;
 /// A block stays in the second-level cache while it is parsed.
@@ -21,7 +23,7 @@ pub fn unpacker_bytes(file: &TextFile, sizes: Sizes) -> usize {
 }
 
 /// The rows that start in a range of a file's text.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Split {
     pub file: usize,
     /// The last of a file has no end.
@@ -31,12 +33,11 @@ pub struct Split {
 
 /// Cuts the text of each file from an offset on. A file that cannot be read from the middle is one split.
 pub fn splits(files: &[(&TextFile, u64)], bytes: Option<u64>) -> Vec<Split> {
-    let total: u64 = files.iter().map(|(file, _)| file.text_bytes()).sum();
-    let most = bytes
-        .unwrap_or((total / PARTITIONS).clamp(PARTITION_BYTES.start, PARTITION_BYTES.end))
-        .max(total >> 22)
-        .max(1);
+    let mut total = 0;
     let cut = |(at, &(file, start)): (usize, &(&TextFile, u64))| {
+        total += file.text_bytes();
+        let usual = (total / PARTITIONS).clamp(PARTITION_BYTES.start, PARTITION_BYTES.end);
+        let most = bytes.unwrap_or(usual).max(total >> 22).max(1);
         let len = file.text_bytes().saturating_sub(start);
         let count = if file.packing == Packing::Plain { len.div_ceil(most).max(1) } else { 1 };
         let border = move |part: u64| {
@@ -66,6 +67,7 @@ pub fn sample(file: &TextFile, offset: u64, len: usize) -> Res<Vec<u8>> {
 }
 
 /// The first partition that has found a reason to plan again. Those after it need not be read.
+#[derive(Serialize, Deserialize)]
 pub struct Abandoned {
     from: AtomicUsize,
     /// After a few starts, one goes on to the end, to find all that there is to find.

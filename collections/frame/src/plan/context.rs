@@ -74,6 +74,27 @@ pub fn call(name: &str, arguments: Vec<Expr>) -> Res<Expr> {
     }
 }
 
+fn named<F>(all: &HashMap<String, Arc<F>>, name: &str) -> Res<Arc<F>> {
+    all.get(name).cloned().map_or_else(|| refuse!("there is no function `{name}`"), Ok)
+}
+
+pub fn scalar(name: &str) -> Res<Arc<ScalarUDF>> {
+    named(&FUNCTIONS.scalar, name)
+}
+
+pub fn higher_order(name: &str) -> Res<Arc<HigherOrderUDF>> {
+    named(&FUNCTIONS.higher_order, name)
+}
+
+pub fn window(name: &str) -> Res<Arc<WindowUDF>> {
+    named(&FUNCTIONS.window, name)
+}
+
+/// The one that a plan has once it is optimised.
+pub fn aggregate(name: &str) -> Res<Arc<AggregateUDF>> {
+    Ok(FUNCTIONS.registry.udaf(name)?)
+}
+
 /// Calls an aggregate function that is known to exist.
 pub fn aggregate_call(name: &'static str, arguments: Vec<Expr>) -> Expr {
     FUNCTIONS.aggregate[name].call(arguments)

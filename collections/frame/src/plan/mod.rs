@@ -8,7 +8,10 @@ mod nodes;
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, LogicalPlan};
 
-pub use context::{Context, aggregate_call, analyze, call, optimize, union, window_call};
+pub use context::{
+    Context, aggregate, aggregate_call, analyze, call, higher_order, optimize, scalar, union,
+    window, window_call,
+};
 pub use guess::{ColumnGuess, Guess, guess};
 pub use nodes::{Custom, Op, custom, scan, scan_of, stand_in};
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, InputFile, Result, Task};
+use tidemill_runtime::{Activity, Error, InputDir, InputFile, Result, Task};
 
 use super::blosc;
 use super::codec::{Step, WRONG_SIZE};
@@ -25,6 +25,7 @@ const EXPECTED_BYTES_MAX: usize = 8 << 20;
 #[derive(Serialize, Deserialize)]
 struct Chunks {
     metadata: InputFile,
+    dir: InputDir,
     format: Format,
 }
 
@@ -36,7 +37,8 @@ pub(super) fn array(metadata: InputFile, format: Format) -> Result<Array> {
     let back: Dims = (0..format.order.len())
         .filter_map(|axis| format.order.iter().position(|&other| other == axis))
         .collect();
-    Ok(Array::from_source(Chunks { metadata, format }, &grid.shape(), dtype, Some(&grid))?
+    let dir = InputDir::around(&metadata);
+    Ok(Array::from_source(Chunks { metadata, dir, format }, &grid.shape(), dtype, Some(&grid))?
         .permuted(&back))
 }
 
@@ -48,10 +50,6 @@ impl Shards {
 }
 
 impl Chunks {
-    fn dir(&self) -> &Path {
-        self.metadata.path().parent().expect("a file is in a folder")
-    }
-
     fn chunk_bytes(&self) -> usize {
         self.format.chunk.iter().product::<usize>() * self.format.dtype.size()
     }
@@ -87,7 +85,7 @@ impl Chunks {
 
 impl Source for Chunks {
     fn name(&self) -> String {
-        format!("read {}", self.dir().file_name().unwrap_or_default().display())
+        format!("read {}", self.dir.path().file_name().unwrap_or_default().display())
     }
 
     fn scratch_bytes(&self, _: usize) -> u64 {
@@ -133,7 +131,7 @@ fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
 }
 
 fn read(path: &Path, file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
-    file.read_exact_at(bytes, offset).map_err(|cause| match cause.kind() {
+    Activity::Read.time(|| file.read_exact_at(bytes, offset)).map_err(|cause| match cause.kind() {
         ErrorKind::UnexpectedEof => damaged(path, "it is truncated"),
         _ => Error::io("read", path, cause),
     })
@@ -180,7 +178,7 @@ impl Decoder<'_> {
             index.iter_mut().zip(counts).for_each(|(at, count)| *at /= count);
             entry
         });
-        self.open(chunks.dir().join(keys.name(&index)))?;
+        self.open(chunks.dir.path().join(keys.name(&index)))?;
         let (path, file) = self.file.as_ref().expect("just opened");
         let place = |&(_, len): &(File, u64)| {
             entry.map_or([0, len], |entry| {

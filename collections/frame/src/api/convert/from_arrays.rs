@@ -9,9 +9,10 @@ use arrow::array::{
 };
 use arrow::buffer::Buffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, SchemaRef};
+use serde::{Deserialize, Serialize};
 use tidemill_array::{Array, Cuts, DType, Grid};
 use tidemill_dataset::{Calendar, DataArray, Dataset, DateTime, Labels};
-use tidemill_runtime::{Plan, Port, Result};
+use tidemill_runtime::{Plan, Port, Portable, Result};
 
 use crate::DataFrame;
 use crate::exec::store::share;
@@ -23,13 +24,22 @@ use crate::plan::Guess;
 /// A partition of a few columns stays in the cache between the task that reads it and the one that uses it.
 const PARTITION_ROWS_MAX: usize = 512 << 10;
 
+#[derive(Serialize, Deserialize)]
 enum Column {
     /// Of the table's whole shape.
-    Lazy(Array),
+    /// Tasks need only its type.
+    Lazy(DType, #[serde(skip)] Option<Array>),
     /// Values in memory, and how far each axis steps through them.
-    Known(ArrayRef, Vec<usize>),
+    Known(#[serde(with = "crate::travel")] ArrayRef, Vec<usize>),
 }
 
+impl Column {
+    fn lazy(array: Array) -> Self {
+        Self::Lazy(array.dtype(), Some(array))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 struct Gridded {
     schema: SchemaRef,
     columns: Vec<Column>,
@@ -63,8 +73,8 @@ fn slabs(shape: &[usize], first: Option<Cuts>) -> Grid {
 impl Gridded {
     fn new(shape: Vec<usize>, columns: Vec<(String, Column)>) -> Res<Self> {
         let of = |column: &Column| match column {
-            Column::Lazy(array) if array.dtype() == DType::Bool => Ok(DataType::Boolean),
-            Column::Lazy(array) => super::storage_type(array.dtype()),
+            Column::Lazy(DType::Bool, _) => Ok(DataType::Boolean),
+            Column::Lazy(dtype, _) => super::storage_type(*dtype),
             Column::Known(values, _) => Ok(values.data_type().clone()),
         };
         let fields = columns
@@ -72,7 +82,7 @@ impl Gridded {
             .map(|(name, column)| Ok((name.clone(), of(column)?)))
             .collect::<Res<Vec<_>>>()?;
         let first = columns.iter().find_map(|(_, column)| {
-            if let Column::Lazy(array) = column {
+            if let Column::Lazy(_, Some(array)) = column {
                 array.chunks().0.into_iter().next()
             } else {
                 None
@@ -168,8 +178,8 @@ impl Scan for Gridded {
         guess
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
-        Ok(Arc::new(Read(
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
+        Ok(Portable::new(Read(
             Arc::new(self.schema.project(request.columns)?),
             request.columns.into(),
             self,
@@ -177,6 +187,7 @@ impl Scan for Gridded {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Read(SchemaRef, Vec<usize>, Arc<Gridded>);
 
 impl Source for Read {
@@ -198,7 +209,7 @@ impl Source for Read {
 
     fn feeds(&self, plan: &mut Plan) -> Res<Vec<Port>> {
         let lazy = |&at: &usize| {
-            if let Column::Lazy(array) = &self.2.columns[at] { Some(array.clone()) } else { None }
+            if let Column::Lazy(_, array) = &self.2.columns[at] { array.clone() } else { None }
         };
         let arrays = Vec::from_iter(self.1.iter().filter_map(lazy));
         let is_needed = !arrays.is_empty() && !self.2.shape.contains(&0);
@@ -212,10 +223,10 @@ impl Source for Read {
         let (mut fed, mut whole) = (0.., Vec::new());
         for &at in columns.iter().filter(|_| !rows.is_empty()) {
             whole.push(match &table.columns[at] {
-                Column::Lazy(array) => {
+                Column::Lazy(dtype, _) => {
                     let bytes =
                         share(cx.task.pin(&cx.fed(0)[fed.next().expect("there is no last")])?);
-                    Some(array_of(&super::storage_type(array.dtype())?, bytes, rows.len())?)
+                    Some(array_of(&super::storage_type(*dtype)?, bytes, rows.len())?)
                 }
                 Column::Known(..) => None,
             });
@@ -290,7 +301,7 @@ fn column_of(
     for (axis, _) in dims.iter().enumerate().filter(|(_, dim)| own(dim).is_none()) {
         array = array.expand_dims(axis as isize)?;
     }
-    Ok(Column::Lazy(array.broadcast_to(shape)?))
+    Ok(Column::lazy(array.broadcast_to(shape)?))
 }
 
 impl DataFrame {
@@ -379,7 +390,7 @@ impl DataFrame {
             };
             Self::scan(Gridded::new(
                 vec![array.shape()[0]],
-                names.into_iter().zip(columns.into_iter().map(Column::Lazy)).collect(),
+                names.into_iter().zip(columns.into_iter().map(Column::lazy)).collect(),
             )?)
         })
     }

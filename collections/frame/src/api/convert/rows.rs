@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 use tidemill_bag::Bag;
 use tidemill_delayed::{Delayed, Origin};
-use tidemill_runtime::{Data, Intake, Kernel, Local, Plan, Port, Result, Stage, Task, Wiring};
+use tidemill_runtime::{
+    Data, Intake, Kernel, Local, Plan, Port, Portable, Result, Stage, Task, Wiring,
+};
 
 use crate::DataFrame;
 use crate::api::table::rows_of;
@@ -123,7 +125,7 @@ impl<T: Data> Scan for FromBag<T> {
         Guess::of(&self.1.1, (self.partitions() * BATCH_ROWS) as f64)
     }
 
-    fn source(self: Arc<Self>, _: &Request<'_>) -> Res<Arc<dyn Source>> {
+    fn source(self: Arc<Self>, _: &Request<'_>) -> Res<Portable<dyn Source>> {
         unreachable!("a bag is poured")
     }
 

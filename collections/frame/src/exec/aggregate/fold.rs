@@ -16,6 +16,7 @@ use super::pick::Pick;
 use super::sum::Summing;
 use crate::exec::eval::{Eval, checked, evaluate};
 use crate::fault::Res;
+use crate::travel::{Scoped, Travel, serde_by_travel};
 
 /// The group of each row of a batch.
 #[derive(Clone, Copy)]
@@ -116,11 +117,27 @@ pub struct Function {
     arguments: Vec<Eval>,
     filter: Option<Eval>,
     pub state: Vec<DataType>,
+    origin: Arc<Scoped>,
 }
+
+impl Travel for Function {
+    type Form = Arc<Scoped>;
+
+    fn pack(&self) -> Res<Self::Form> {
+        Ok(self.origin.clone())
+    }
+
+    fn unpack(origin: Self::Form) -> Res<Self> {
+        Self::new(&origin.expr, &origin.schema()?)
+    }
+}
+
+serde_by_travel!(Function);
 
 impl Function {
     pub fn new(expr: &Expr, schema: &DFSchema) -> Res<Self> {
         let (props, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+        let origin = Scoped::new(expr, schema)?;
         let lowered =
             LoweredAggregateBuilder::new(expr, schema, schema.as_arrow(), &props, &context)
                 .build()?;
@@ -149,7 +166,14 @@ impl Function {
             Kind::Pick { .. } => vec![of, DataType::Boolean],
             Kind::Other => expr.state_fields()?.iter().map(|f| f.data_type().clone()).collect(),
         };
-        Ok(Self { expr, kind, arguments, filter: lowered.filter.map(eval).transpose()?, state })
+        Ok(Self {
+            expr,
+            kind,
+            arguments,
+            filter: lowered.filter.map(eval).transpose()?,
+            state,
+            origin,
+        })
     }
 
     pub fn needs_order(&self) -> bool {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion_expr::{Aggregate, Expr};
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
 
 pub use fold::{Fold, Function, Groups};
@@ -35,6 +36,7 @@ fn dense_keys_max(sizes: Sizes) -> usize {
     sizes.table() / 24
 }
 
+#[derive(Serialize, Deserialize)]
 struct Combine(Arc<Grouping>);
 
 struct Combining<'a> {
@@ -50,6 +52,10 @@ struct Combining<'a> {
 impl Step for Combine {
     fn name(&self) -> &str {
         "combine"
+    }
+
+    fn reduces(&self) -> bool {
+        true
     }
 
     fn memory(&self, sizes: Sizes) -> usize {
@@ -97,6 +103,7 @@ impl Operator for Combining<'_> {
 }
 
 /// The groups of each bucket of states.
+#[derive(Serialize, Deserialize)]
 struct Merge(Arc<Grouping>, Layout);
 
 impl Source for Merge {
@@ -170,7 +177,12 @@ impl Engine {
         } else {
             let keys = (0..grouping.keys.len()).map(|at| Eval::column(at, &grouping.states));
             let groups = guess(&datafusion_expr::LogicalPlan::Aggregate(node.clone()));
-            let bytes = groups.bytes() + 32.0 * groups.rows;
+            // The number of buckets must not depend on a guess that the next file would change.
+            let bytes = if self.sizes.is_saved {
+                f64::INFINITY
+            } else {
+                groups.bytes() + 32.0 * groups.rows
+            };
             self.exchange_to_fit(combined, &keys.collect::<Vec<_>>(), 2.0 * bytes, cost).await?
         };
         let is_large = |pieces: &Vec<Piece>| store::bytes(pieces) > self.sizes.bucket() as u64;

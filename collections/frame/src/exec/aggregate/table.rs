@@ -5,6 +5,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion_expr::{Aggregate, EmitTo, Expr, SortExpr};
 use datafusion_physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion_physical_plan::aggregates::order::GroupClustering;
+use serde::{Deserialize, Serialize};
 
 use super::fold::Sorted;
 use super::words::Words;
@@ -14,12 +15,15 @@ use crate::exec::sizes::BATCH_ROWS;
 use crate::exec::{Out, batch, hash};
 use crate::fault::{Res, refuse};
 
+#[derive(Serialize, Deserialize)]
 pub struct Grouping {
     pub keys: Vec<Eval>,
     functions: Vec<Function>,
     /// The keys, and then the columns of each function's state.
+    #[serde(with = "crate::travel::types")]
     pub states: SchemaRef,
     /// The keys, and then each function's value.
+    #[serde(with = "crate::travel::types")]
     pub values: SchemaRef,
 }
 

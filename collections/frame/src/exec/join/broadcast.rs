@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::codec;
 
 use super::build::{self, Build, column_bytes};
@@ -17,7 +18,7 @@ use crate::exec::{Cx, Engine, Input, Operator, Out, Rel, Sizes, Source, Step};
 use crate::fault::Res;
 
 /// The chunks of a built side, by the ids of their inputs.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Table {
     spec: Arc<Spec>,
     side: usize,
@@ -71,6 +72,7 @@ impl Operator for Probing<'_> {
 }
 
 /// The built rows that come out alone, by the marks that all the probing tasks sent.
+#[derive(Serialize, Deserialize)]
 struct Rest(Table, Vec<u64>);
 
 impl Rest {

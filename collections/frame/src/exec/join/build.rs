@@ -7,6 +7,7 @@ use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, make_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{ChunkRef, Content};
 
 use super::{Index, Spec};
@@ -16,6 +17,7 @@ use crate::exec::{Cx, Out, Sizes, Source, batch};
 use crate::fault::Res;
 
 /// Its first partition makes the index, and each other a column.
+#[derive(Serialize, Deserialize)]
 pub struct Build {
     spec: Arc<Spec>,
     side: usize,

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
 
 use super::Index;
 use super::probe::{Prober, unset};
@@ -20,6 +21,7 @@ const BLOCKS_MAX: u64 = 4;
 
 type Pair = [Vec<Piece>; 2];
 
+#[derive(Serialize, Deserialize)]
 struct Buckets(Arc<Spec>, Vec<Pair>);
 
 /// What building a bucket takes.

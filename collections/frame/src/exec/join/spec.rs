@@ -3,6 +3,7 @@
 use arrow::datatypes::SchemaRef;
 use datafusion_common::{DFSchema, JoinType};
 use datafusion_expr::Expr;
+use serde::{Deserialize, Serialize};
 
 use crate::exec::batch;
 use crate::exec::eval::{Eval, narrowed};
@@ -10,7 +11,7 @@ use crate::fault::Res;
 use crate::plan::column_of;
 
 /// Which rows of one side come out by themselves.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Alone {
     None,
     Unmatched,
@@ -23,14 +24,15 @@ pub enum Alone {
 pub type Place = (usize, usize);
 
 /// A condition on pairs of rows, beside their keys.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Residual {
     pub columns: Vec<Place>,
+    #[serde(with = "crate::travel::types")]
     pub schema: SchemaRef,
     pub eval: Eval,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Spec {
     pub keys: [Vec<Eval>; 2],
     /// The column that each key is, if it is no more than that.
@@ -42,7 +44,9 @@ pub struct Spec {
     pub alone: [Alone; 2],
     /// `None` is the mark.
     pub output: Vec<Option<Place>>,
+    #[serde(with = "crate::travel::types")]
     pub schema: SchemaRef,
+    #[serde(with = "crate::travel::types::both")]
     pub sides: [SchemaRef; 2],
 }
 

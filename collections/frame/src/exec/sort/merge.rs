@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::row::Rows;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
 
 use super::order::{Order, positions};
@@ -17,8 +18,10 @@ use crate::fault::Res;
 /// For each row that is being merged, beside its values and its key.
 const ROW_BYTES: usize = 40;
 
+#[derive(Serialize, Deserialize)]
 pub struct Merge {
     order: Arc<Order>,
+    #[serde(with = "crate::travel::types")]
     schema: SchemaRef,
     runs: Vec<Run>,
     /// The run and the sample at which each range starts, and about how many bytes it has in chunks.

@@ -12,6 +12,7 @@ use arrow::compute::kernels::cmp;
 use arrow::datatypes::SchemaRef;
 use datafusion_common::DFSchema;
 use datafusion_expr::SortExpr;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Lease, codec};
 
 use merge::Merge;
@@ -33,8 +34,10 @@ fn slice_bytes(sizes: Sizes) -> usize {
 }
 
 /// Ends a pipe by storing sorted runs.
+#[derive(Serialize, Deserialize)]
 struct MakeRuns {
     order: Arc<Order>,
+    #[serde(with = "crate::travel::types")]
     schema: SchemaRef,
     /// How many rows are wanted in the end.
     most: usize,

@@ -12,6 +12,7 @@ use crate::exec::eval::Eval;
 use crate::exec::pile::Pile;
 use crate::exec::store::Encoded;
 use crate::fault::Res;
+use crate::travel::{Travel, serde_by_travel};
 
 /// What sorting takes for each row, beside its key.
 const ROW_BYTES: usize = 36;
@@ -24,12 +25,37 @@ pub struct Order {
     converter: RowConverter,
 }
 
+impl Travel for Order {
+    type Form = Vec<(Eval, bool, bool)>;
+
+    fn pack(&self) -> Res<Self::Form> {
+        Ok(self
+            .keys
+            .iter()
+            .map(|(key, way)| (key.clone(), way.descending, way.nulls_first))
+            .collect())
+    }
+
+    fn unpack(keys: Self::Form) -> Res<Self> {
+        Self::of(
+            keys.into_iter()
+                .map(|(key, falls, first)| (key, SortOptions::new(falls, first)))
+                .collect(),
+        )
+    }
+}
+
+serde_by_travel!(Order);
+
 impl Order {
     pub fn new(keys: &[SortExpr], schema: &DFSchema) -> Res<Self> {
         let key = |key: &SortExpr| {
             Ok((Eval::new(&key.expr, schema)?, SortOptions::new(!key.asc, key.nulls_first)))
         };
-        let keys = keys.iter().map(key).collect::<Res<Vec<_>>>()?;
+        Self::of(keys.iter().map(key).collect::<Res<_>>()?)
+    }
+
+    fn of(keys: Vec<(Eval, SortOptions)>) -> Res<Self> {
         let field = |(key, options): &(Eval, _)| {
             SortField::new_with_options(key.data_type().clone(), *options)
         };

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::Outputs;
 use tidemill_runtime::spill::{ChunkRef, codec};
 
@@ -28,7 +29,7 @@ use writer::Note;
 pub use writer::{Inline, Store, Writer};
 
 /// Some rows: those of some chunks, less the first `skip`.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Piece {
     pub input: u64,
     pub chunks: Range<usize>,
@@ -72,8 +73,9 @@ pub fn bytes(pieces: &[Piece]) -> u64 {
 }
 
 /// Where the rows of each partition are.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
+    #[serde(with = "crate::travel::types")]
     pub schema: SchemaRef,
     pub partitions: Arc<Vec<Vec<Piece>>>,
 }

@@ -94,7 +94,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Ends a pipe by keeping its rows, partition by partition.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Store {
     /// So that they can be read without a copy.
     Plain,
@@ -140,6 +140,7 @@ impl Operator for Storing<'_> {
 }
 
 /// Ends a pipe by sending its rows to the planner.
+#[derive(Serialize, Deserialize)]
 pub struct Inline;
 
 impl Step for Inline {

@@ -26,6 +26,7 @@ use crate::exec::hosted::Hosted;
 use crate::exec::sizes::BATCH_ROWS;
 use crate::exec::{Cx, batch};
 use crate::fault::Res;
+use crate::travel::{Scoped, Travel, serde_by_travel};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Rank {
@@ -44,7 +45,7 @@ enum Place {
 
 enum Kind {
     Rank(Rank),
-    Place(Place, aggregate::Function, Sliding),
+    Place(Place, Box<aggregate::Function>, Sliding),
     Shift {
         value: Eval,
         rows: i64,
@@ -62,7 +63,23 @@ pub struct Function {
     order: Vec<Eval>,
     kind: Kind,
     pub of: DataType,
+    origin: Arc<Scoped>,
 }
+
+impl Travel for Function {
+    type Form = (Arc<Scoped>, DataType);
+
+    fn pack(&self) -> Res<Self::Form> {
+        Ok((self.origin.clone(), self.of.clone()))
+    }
+
+    fn unpack((origin, of): Self::Form) -> Res<Self> {
+        let Expr::WindowFunction(call) = &origin.expr else { unreachable!("it was one") };
+        Self::new(call, &origin.schema()?, of)
+    }
+}
+
+serde_by_travel!(Function);
 
 pub fn integer(expr: &Expr) -> Option<i64> {
     match expr.as_literal()?.cast_to(&DataType::Int64) {
@@ -79,7 +96,7 @@ impl Kind {
                 &crate::plan::aggregate_call("count", vec![lit(1)]),
                 schema,
             )?;
-            Res::Ok(Self::Place(place, count, Sliding::rows_up_to_peers(schema)?))
+            Res::Ok(Self::Place(place, count.into(), Sliding::rows_up_to_peers(schema)?))
         };
         if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun {
             let reaches = |bound: &WindowFrameBound| {
@@ -212,6 +229,7 @@ impl Function {
             order: Eval::all(call.params.order_by.iter().map(|key| &key.expr), schema)?,
             kind: Kind::own(call, schema, &of)?.map_or_else(|| Kind::hosted(call, schema), Ok)?,
             of,
+            origin: Scoped::whole(call.clone().into(), schema),
         })
     }
 

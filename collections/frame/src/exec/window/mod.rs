@@ -12,6 +12,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_expr::{Expr, SortExpr, Window};
+use serde::{Deserialize, Serialize};
 
 use cursor::{Open, Queue};
 use function::Function;
@@ -26,7 +27,8 @@ use crate::fault::{Res, refuse};
 use crate::plan::guess;
 
 /// Functions that see their rows in one order, and the schema with their columns appended.
-struct Windows(Vec<Function>, SchemaRef);
+#[derive(Serialize, Deserialize)]
+struct Windows(Vec<Function>, #[serde(with = "crate::travel::types")] SchemaRef);
 
 impl Windows {
     /// Sends each batch of `rows` with the next values of each column.
@@ -51,6 +53,7 @@ fn cost(pieces: &[Piece]) -> u64 {
     store::bytes(pieces) + 64 * store::rows(pieces)
 }
 
+#[derive(Serialize, Deserialize)]
 struct InMemory(Arc<Windows>, Order, Layout);
 
 impl Source for InMemory {
@@ -88,6 +91,7 @@ impl Source for InMemory {
 }
 
 /// Sends the column of each function, in the partitions of the rows.
+#[derive(Serialize, Deserialize)]
 struct Streaming(Arc<Windows>, Layout);
 
 impl Source for Streaming {
@@ -132,6 +136,7 @@ impl Source for Streaming {
 }
 
 /// The rows, and the partitions of each function's column, one function after the other.
+#[derive(Serialize, Deserialize)]
 struct Zip(Arc<Windows>, Layout, Layout);
 
 impl Source for Zip {

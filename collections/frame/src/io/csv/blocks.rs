@@ -101,7 +101,9 @@ impl CsvFile {
             let room = buffer.len() - SLACK;
             let goal = room.min((stop - offset).min(room as u64) as usize + 2 * filled + 4096);
             while filled < goal && !ended {
-                let read = text.read(&mut buffer[filled..goal]).map_err(failed)?;
+                let read = tidemill_runtime::Activity::Read
+                    .time(|| text.read(&mut buffer[filled..goal]))
+                    .map_err(failed)?;
                 (filled, ended) = (filled + read, read == 0);
             }
             let mut len = filled;

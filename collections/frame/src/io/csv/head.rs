@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use serde::{Deserialize, Serialize};
 use tidemill_bag::plumbing::{LineCount, Packing, TextFile};
 use tidemill_runtime::Error;
 
@@ -17,6 +18,7 @@ const SAMPLE_BYTES: usize = 32 << 10;
 const OPENING_ROWS: usize = 48;
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
+#[derive(Serialize, Deserialize)]
 pub struct Head {
     pub syntax: Syntax,
     /// Empty where the header has none. A file without any rows has no columns.

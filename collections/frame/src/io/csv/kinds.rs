@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::numbers::{self, EXACT_MAX, Number};
 use super::{CsvOptions, dates};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Blank,
     Bool,
@@ -68,7 +68,7 @@ impl Kind {
 }
 
 /// A kind, in one of three spellings of numbers or of dates.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Reading {
     pub kind: Kind,
     pub spelling: u8,

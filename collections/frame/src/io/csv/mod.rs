@@ -21,8 +21,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tidemill_bag::plumbing::TextFile;
-use tidemill_runtime::{Error, InputFile};
+use tidemill_runtime::{Error, InputFile, Portable};
 
 use head::Head;
 use malformed::{Malformed, NOT_UTF8, Rejects};
@@ -36,22 +37,26 @@ use crate::exec::Source;
 use crate::fault::{Res, refuse};
 use crate::plan::Guess;
 
-/// About how many rows are sampled for their types, in all the files together.
-const SAMPLE_ROWS: usize = 800;
+/// The nth file has an nth of these sampled for their types, whatever files follow.
+const SAMPLE_ROWS: usize = 400;
 
+#[derive(Serialize, Deserialize)]
 struct CsvFile {
     text: TextFile,
     head: Head,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct CsvFiles {
     options: CsvOptions,
     files: Vec<CsvFile>,
     columns: Columns,
     splits: Vec<Split>,
+    #[serde(with = "crate::travel::locked")]
     known: Mutex<Known>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Known {
     types: Types,
     /// Where each split starts, once that is certain.
@@ -59,6 +64,7 @@ struct Known {
     /// The files in which a start was guessed wrong.
     misleading: Vec<usize>,
     restarts: usize,
+    #[serde(skip)]
     rejects: Option<Rejects>,
 }
 
@@ -78,13 +84,13 @@ impl CsvFiles {
             .as_ref()
             .map(|(path, overwrite)| Rejects::new(path, *overwrite, &inputs))
             .transpose()?;
-        let sample_rows = (SAMPLE_ROWS / inputs.len()).clamp(10, 200);
-        let open = |input| {
+        let open = |(count, input): (usize, _)| {
+            let sample_rows = (SAMPLE_ROWS / count).clamp(10, 200);
             let text = TextFile::new(input)?;
             let text = options.encoding.iter().try_fold(text, |text, label| text.encoded(label))?;
             Ok(CsvFile { head: Head::read(&text, &options, sample_rows)?, text })
         };
-        let mut files = inputs.into_iter().map(open).collect::<Res<Vec<_>>>()?;
+        let mut files = (1..).zip(inputs).map(open).collect::<Res<Vec<_>>>()?;
         files.retain(|file| !file.head.names.is_empty());
         if files.is_empty() {
             return Err(Error::format(format_args!("{} is empty", pattern.display())).into());
@@ -140,11 +146,11 @@ impl Scan for CsvFiles {
         )
     }
 
-    fn survey(self: Arc<Self>, columns: &[usize]) -> Res<Option<Arc<dyn Source>>> {
-        Ok(survey::Survey::new(self, columns).map(|survey| Arc::new(survey) as _))
+    fn survey(self: Arc<Self>, columns: &[usize]) -> Res<Option<Portable<dyn Source>>> {
+        Ok(survey::Survey::new(self, columns).map(Portable::new))
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
-        Ok(Arc::new(read::Read::new(self, request.columns)?))
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
+        Ok(Portable::new(read::Read::new(self, request.columns)?))
     }
 }

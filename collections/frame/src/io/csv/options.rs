@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 
 use crate::io::FileOptions;
 
@@ -13,7 +14,7 @@ use crate::io::FileOptions;
 ///
 /// let options = CsvOptions::new().dtype("zip", DataType::Utf8View).null_values(["-200"]).day_first(true);
 /// ```
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[must_use]
 pub struct CsvOptions {
     pub(crate) files: FileOptions,

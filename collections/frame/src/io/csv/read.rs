@@ -21,6 +21,7 @@ use crate::fault::{Fault, Res};
 use crate::io::columns::path_column;
 use crate::io::text::{Abandoned, BLOCK_BYTES};
 
+#[derive(Serialize, Deserialize)]
 pub struct Read {
     table: Arc<CsvFiles>,
     types: Types,
@@ -257,6 +258,22 @@ impl Source for Read {
 
     fn weight(&self, partition: usize) -> u64 {
         self.table.splits[partition].weight
+    }
+
+    fn file(&self, partition: usize) -> Option<usize> {
+        Some(self.table.splits[partition].file)
+    }
+
+    fn fingerprint(&self, partition: usize) -> Option<u128> {
+        let (Self { table, types, starts, output, schema, parsed, .. }, split) =
+            (self, &self.table.splits[partition]);
+        let file = (&table.files[split.file], &parsed[split.file], &types.readings[split.file]);
+        let own = (&split.bytes, starts[partition], output, schema, &types.declared);
+        tidemill_runtime::fingerprint::of(&("csv", &table.options, file, own))
+    }
+
+    fn was_abandoned(&self, partition: usize) -> bool {
+        self.abandoned.spoils(partition)
     }
 
     fn memory(&self, sizes: Sizes) -> usize {

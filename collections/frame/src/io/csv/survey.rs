@@ -22,6 +22,7 @@ struct Question {
     starts: Option<Vec<u64>>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Survey(Arc<CsvFiles>, Vec<Question>);
 
 impl Survey {

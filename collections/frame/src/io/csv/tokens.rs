@@ -8,8 +8,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use fearless_simd::{Level, Simd, SimdBase, SimdMask, dispatch, u8x64};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Syntax {
     pub delimiter: u8,
     pub quote: Option<u8>,

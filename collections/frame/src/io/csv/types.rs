@@ -1,6 +1,7 @@
 //! The types of a table's columns, from what the cells of each file allow.
 
 use arrow::datatypes::{DataType, SchemaRef};
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::Error;
 
 use super::kinds::{Kind, Reading, Readings};
@@ -10,14 +11,14 @@ use crate::fault::{Fault, Res, refuse};
 use crate::io::columns::Columns;
 
 /// What the options say of a column.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Declared {
     pub kind: Kind,
     pub of: DataType,
     pub format: Option<String>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Types {
     /// For each file and column. A column that a file lacks allows all.
     pub readings: Vec<Vec<Readings>>,

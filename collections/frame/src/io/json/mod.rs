@@ -14,7 +14,7 @@ use tidemill_bag::plumbing::{
     Keys, Pace, Stop, TextFile, each_block, each_line, parse_line, parse_seeded,
 };
 use tidemill_runtime::spill::codec;
-use tidemill_runtime::{Error, InputFile};
+use tidemill_runtime::{Error, InputFile, Portable};
 
 use column::Column;
 use shape::{Seen, Shape};
@@ -30,12 +30,14 @@ use crate::plan::Guess;
 const SAMPLE_BYTES: (usize, usize) = (512 << 10, 8 << 10);
 const LINE_BYTES_MAX: usize = 256 << 20;
 
+#[derive(Serialize, Deserialize)]
 pub struct JsonFiles {
     files: Vec<TextFile>,
     splits: Vec<Split>,
     source_column: Option<String>,
     line_bytes: f64,
     /// The shape of a line, and how often it has been widened.
+    #[serde(with = "crate::travel::locked")]
     known: Mutex<(Shape, usize)>,
 }
 
@@ -145,10 +147,10 @@ impl Scan for JsonFiles {
         )
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
         let (shape, restarts) = self.known.lock().clone();
         let schema = Arc::new(self.schema_of(&shape).project(request.columns)?);
-        Ok(Arc::new(Read {
+        Ok(Portable::new(Read {
             table: self,
             shape,
             columns: request.columns.into(),
@@ -158,6 +160,7 @@ impl Scan for JsonFiles {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Read {
     table: Arc<JsonFiles>,
     shape: Shape,
@@ -181,6 +184,27 @@ impl Source for Read {
 
     fn weight(&self, partition: usize) -> u64 {
         self.table.splits[partition].weight
+    }
+
+    fn file(&self, partition: usize) -> Option<usize> {
+        Some(self.table.splits[partition].file)
+    }
+
+    fn fingerprint(&self, partition: usize) -> Option<u128> {
+        let (Self { table, shape, columns, schema, .. }, split) =
+            (self, &self.table.splits[partition]);
+        tidemill_runtime::fingerprint::of(&(
+            "json",
+            &table.files[split.file],
+            split,
+            shape,
+            columns,
+            schema,
+        ))
+    }
+
+    fn was_abandoned(&self, partition: usize) -> bool {
+        self.abandoned.spoils(partition)
     }
 
     fn memory(&self, sizes: Sizes) -> usize {

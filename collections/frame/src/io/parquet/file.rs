@@ -12,6 +12,7 @@ use parquet::file::metadata::{
 };
 use parquet::file::reader::ChunkReader;
 use parquet::schema::types::{SchemaDescPtr, TypePtr};
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::InputFile;
 
 use super::footer::{self, Frame, Group};
@@ -21,6 +22,7 @@ use super::values::Kind;
 use crate::exec::Sizes;
 use crate::fault::{Fault, Res};
 use crate::io::plain_type;
+use crate::travel::{Travel, serde_by_travel};
 
 /// A smaller chunk is counted whole. Of a larger one only its pages can tell: some writers put all of it
 /// in one.
@@ -28,6 +30,8 @@ const MEASURED_BYTES_MIN: usize = 2 << 20;
 
 /// What most files of a table have in common.
 pub struct Shape {
+    /// What it was made from, and the same without what a reader of row groups can do without.
+    whole_frame: Frame,
     frame: Frame,
     pub parquet: SchemaDescPtr,
     pub arrow: SchemaRef,
@@ -35,6 +39,20 @@ pub struct Shape {
     /// Where the leaves of each column start, and the last one's end.
     leaves: Vec<usize>,
 }
+
+impl Travel for Shape {
+    type Form = Frame;
+
+    fn pack(&self) -> Res<Frame> {
+        Ok(self.whole_frame.clone())
+    }
+
+    fn unpack(frame: Frame) -> Res<Self> {
+        Self::new(frame)
+    }
+}
+
+serde_by_travel!(Shape);
 
 impl Shape {
     fn new(frame: Frame) -> Res<Self> {
@@ -71,7 +89,7 @@ impl Shape {
             crate::fault::refuse!("its schema has a column that holds nothing");
         }
         let orders = metadata.file_metadata().column_orders().cloned();
-        Ok(Self { frame: frame.bare(), parquet, arrow, orders, leaves })
+        Ok(Self { frame: frame.clone().bare(), whole_frame: frame, parquet, arrow, orders, leaves })
     }
 
     pub fn leaves(&self, place: usize) -> std::ops::Range<usize> {
@@ -142,6 +160,7 @@ impl Needs {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct File {
     pub input: InputFile,
     pub shape: Arc<Shape>,

@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::runs::push_varint;
 use super::thrift::{I64, LIST, STRUCT, Walker};
 use crate::fault::{Res, refuse};
+use serde::{Deserialize, Serialize};
 
 pub const MAGIC: &[u8; 4] = b"PAR1";
 /// For one row group's part of a footer, and for all that is not row groups.
@@ -17,9 +18,10 @@ const ROWS: i64 = 3;
 const GROUPS: i64 = 4;
 
 /// The fields of a footer beside its row groups: the id, the type and the bytes of each.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Frame(Vec<(i64, u8, Vec<u8>)>);
 
+#[derive(Serialize, Deserialize)]
 pub struct Group {
     /// Where it is described in the file.
     pub place: Range<u64>,

@@ -20,6 +20,8 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, UInt64Array};
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::Portable;
 
 use file::File;
 pub use hive::folder_name;
@@ -38,16 +40,19 @@ const PARTS_MAX: usize = 64;
 
 const GROUP_ROWS_MAX: usize = 1 << 40;
 
+#[derive(Serialize, Deserialize)]
 struct Part {
     file: usize,
     group: usize,
     rows: Range<usize>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct ParquetFiles {
     files: Vec<File>,
     typed: Typed,
     parts: Vec<Part>,
+    #[serde(skip)]
     guess: OnceLock<Guess>,
 }
 
@@ -123,11 +128,14 @@ impl Scan for ParquetFiles {
         self.guess.get_or_init(guess).clone()
     }
 
-    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Arc<dyn Source>> {
-        Ok(Arc::new(read::Read::new(self, request, false)?))
+    fn source(self: Arc<Self>, request: &Request<'_>) -> Res<Portable<dyn Source>> {
+        Ok(Portable::new(read::Read::new(self, request, false)?))
     }
 
-    fn filtered_source(self: Arc<Self>, request: &Request<'_>) -> Res<Option<Arc<dyn Source>>> {
-        Ok(Some(Arc::new(read::Read::new(self, request, true)?)))
+    fn filtered_source(
+        self: Arc<Self>,
+        request: &Request<'_>,
+    ) -> Res<Option<Portable<dyn Source>>> {
+        Ok(Some(Portable::new(read::Read::new(self, request, true)?)))
     }
 }

@@ -15,7 +15,9 @@ pub struct At(pub Arc<File>, pub u64);
 
 impl Read for At {
     fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read_at(bytes, self.1).inspect(|&len| self.1 += len as u64)
+        tidemill_runtime::Activity::Read
+            .time(|| self.0.read_at(bytes, self.1))
+            .inspect(|&len| self.1 += len as u64)
     }
 }
 

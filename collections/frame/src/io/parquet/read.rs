@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use serde::{Deserialize, Serialize};
 
 use super::batches::Batches;
 use super::file::Needs;
@@ -18,6 +19,7 @@ use crate::io::Request;
 /// What a parsed footer takes for each of its bytes.
 const PARSED_PER_BYTE: usize = 12;
 
+#[derive(Serialize, Deserialize)]
 pub struct Read {
     files: Arc<ParquetFiles>,
     kept: Vec<bool>,
@@ -102,6 +104,23 @@ impl Source for Read {
     fn weight(&self, partition: usize) -> u64 {
         let bytes = 8 * self.columns.len() * self.files.parts[partition].rows.len();
         if self.kept[partition] { bytes as u64 } else { 0 }
+    }
+
+    fn file(&self, partition: usize) -> Option<usize> {
+        Some(self.files.parts[partition].file)
+    }
+
+    fn fingerprint(&self, partition: usize) -> Option<u128> {
+        let (files, Part { file, group, rows }) = (&self.files, &self.files.parts[partition]);
+        let own =
+            (&files.files[*file].input, group, rows, files.typed.of_file(*file, &self.columns));
+        tidemill_runtime::fingerprint::of(&(
+            "parquet",
+            own,
+            self.kept[partition],
+            &self.tests,
+            &self.wanted,
+        ))
     }
 
     fn memory(&self, _: Sizes) -> usize {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
 use parking_lot::RwLock;
-use tidemill_runtime::OutputDir;
+use serde::{Deserialize, Serialize};
+use tidemill_runtime::{Local, OutputDir};
 
 use super::Compression;
 use super::assembly::Assembly;
@@ -35,8 +36,9 @@ impl std::io::Write for Appending {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct Folders {
-    dir: Shared,
+    dir: Local<Shared>,
     beside: PathBuf,
     keys: Vec<(usize, String)>,
     others: Vec<usize>,
@@ -120,8 +122,13 @@ pub async fn write_folders(
     let stored = if is_empty { (*rel.schema).clone() } else { rel.schema.project(&others)? };
     let encode = Encode::new(&stored, compression, engine.sizes)?;
     let keys = keys.iter().map(|&at| (at, rel.schema.field(at).name().clone())).collect();
-    let step =
-        Folders { dir: dir.clone(), beside: super::beside(path).into(), keys, others, encode };
+    let step = Folders {
+        dir: Local(dir.clone()),
+        beside: tidemill_runtime::parent(path).into(),
+        keys,
+        others,
+        encode,
+    };
     if is_empty {
         step.create("part-000000.parquet")?.close()?;
     }

@@ -54,7 +54,7 @@ impl std::io::Write for Draft {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Format {
     Csv(u8),
     Json,
@@ -87,11 +87,6 @@ impl Appender for assembly::Assembly<Draft> {
     fn close(self: Box<Self>) -> Res<Draft> {
         (*self).close()
     }
-}
-
-/// The folder that `path` is in.
-fn beside(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
 
 struct Ipc(arrow::ipc::writer::FileWriter<std::io::BufWriter<Draft>>, SchemaRef);
@@ -169,7 +164,7 @@ pub async fn write(
         }
         Format::Parquet(compression) => {
             let encode = parquet::Encode::new(&schema, compression, engine.sizes)?;
-            let file = encode.file(draft, beside(&path))?;
+            let file = encode.file(draft, tidemill_runtime::parent(&path))?;
             (rel.end(encode), Box::new(file))
         }
         Format::Ipc => {

@@ -13,12 +13,14 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::{SerializedRowGroupWriter, TrackedWrite};
 use parquet::schema::types::SchemaDescPtr;
+use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::{Buffer, Content, Lease};
 
 use super::assembly::{self, Assembly};
 use crate::exec::pile::Pile;
 use crate::exec::{Cx, Operator, Out, Sizes, Step, batch};
 use crate::fault::Res;
+use crate::travel::{Travel, serde_by_travel};
 
 const GROUP_ROWS_MAX: usize = 1 << 20;
 /// What a column's writer takes before it has any values, and what its footer entry does.
@@ -26,7 +28,7 @@ const WRITER_BYTES: usize = 192 << 10;
 const ENTRY_BYTES: usize = 2 << 10;
 
 /// How the pages of a Parquet file are compressed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Compression {
     /// Not at all.
     None,
@@ -66,7 +68,23 @@ pub struct Encode {
     whole: SchemaDescPtr,
     /// A file of these columns and no rows.
     empty: Vec<u8>,
+    compression: Compression,
+    sizes: Sizes,
 }
+
+impl Travel for Encode {
+    type Form = (SchemaRef, Compression, Sizes);
+
+    fn pack(&self) -> Res<Self::Form> {
+        Ok((self.schema.clone(), self.compression, self.sizes))
+    }
+
+    fn unpack((schema, compression, sizes): Self::Form) -> Res<Self> {
+        Self::new(&schema, compression, sizes)
+    }
+}
+
+serde_by_travel!(Encode);
 
 /// The most that the row group in the making may take, once it is encoded.
 fn group_bytes(sizes: Sizes) -> usize {
@@ -115,6 +133,8 @@ impl Encode {
             whole,
             empty: file.into_inner()?,
             properties: Arc::new(properties),
+            compression,
+            sizes,
         })
     }
 

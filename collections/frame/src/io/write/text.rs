@@ -9,6 +9,7 @@ use arrow::datatypes::{
 };
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::{Datelike, Timelike};
+use serde::{Deserialize, Serialize};
 use tidemill_bag::plumbing::Packing;
 use tidemill_runtime::spill::Lease;
 
@@ -112,6 +113,7 @@ fn print_csv(batch: &RecordBatch, delimiter: u8, text: &mut Vec<u8>) -> Res {
     Ok(())
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Encode {
     format: Format,
     schema: SchemaRef,

@@ -49,6 +49,7 @@ pub struct Index {
 }
 
 /// An index in chunks.
+#[derive(Serialize, Deserialize)]
 pub struct SharedIndex {
     pub header: Header,
     pub types: Vec<DataType>,

@@ -1,19 +1,21 @@
 //! Output files and directories that appear whole or not at all.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
+mod draft;
+
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
+pub use draft::parent;
+use draft::{Draft, Writer};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use tempfile::{NamedTempFile, TempDir};
 
-use crate::{Error, Result};
+use crate::{Error, Result, Task};
 
 /// A file that is being written under a hidden name beside its own. Dropping it removes it.
 #[derive(Debug)]
 pub struct OutputFile {
-    draft: NamedTempFile,
-    path: PathBuf,
+    draft: Draft,
+    writer: Writer,
     overwrite: bool,
 }
 
@@ -23,13 +25,32 @@ impl OutputFile {
     /// # Errors
     /// If it exists and `overwrite` is not set, or its directory cannot be written to.
     pub fn create(path: &Path, overwrite: bool) -> Result<Self> {
-        Self::check(path, overwrite)?;
+        Self::open(path, overwrite, None)
+    }
 
-        let create =
-            |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
-        let draft = drafts().make_in(parent(path), create);
-        let draft = draft.map_err(|cause| Error::io("write", path, cause))?;
-        Ok(Self { draft, path: path.into(), overwrite })
+    /// Like [`create`](Self::create), for a file that later tasks each write their own parts of. If the
+    /// job has a checkpoint the draft outlives it, and the same task of the next run gets it again with
+    /// those parts. The task's fingerprint must cover the file's layout and its [place](Self::place).
+    ///
+    /// # Errors
+    /// As for [`create`](Self::create).
+    pub fn resume(task: &Task, path: &Path, overwrite: bool) -> Result<Self> {
+        Self::open(path, overwrite, Some(task))
+    }
+
+    fn open(path: &Path, overwrite: bool, task: Option<&Task>) -> Result<Self> {
+        Self::check(path, overwrite)?;
+        let draft = Draft::create(path, false, task)?;
+        Ok(Self { writer: draft.writer(None), draft, overwrite })
+    }
+
+    /// Where an output at `path` really is, whatever the current directory and the links on the way.
+    pub fn place(path: &Path) -> Option<[std::ffi::OsString; 2]> {
+        let folder = parent(path).canonicalize().ok()?;
+        let own = path
+            .canonicalize()
+            .unwrap_or_else(|_| folder.join(path.file_name().unwrap_or_default()));
+        Some([folder.into(), own.into()])
     }
 
     /// Checks that nothing is in the way of an output at `path`.
@@ -61,8 +82,7 @@ impl OutputFile {
     /// # Errors
     /// If the disk is full or fails.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        std::os::unix::fs::FileExt::write_all_at(self.draft.as_file(), bytes, offset)
-            .map_err(|cause| Error::io("write", &self.path, cause))
+        self.writer.write_at(&self.draft.handle, bytes, offset)
     }
 
     /// Gives the file its name, and the permissions of any that it replaces.
@@ -70,22 +90,25 @@ impl OutputFile {
     /// # Errors
     /// If it cannot be renamed.
     pub fn commit(self) -> Result<()> {
-        let Self { draft, path, overwrite } = self;
-        let failed = |cause| Error::io("write", &path, cause);
-        if let Ok(old) = path.metadata() {
-            let permissions = Permissions::from_mode(old.permissions().mode());
-            draft.as_file().set_permissions(permissions).map_err(failed)?;
-        }
-        let named = if overwrite { draft.persist(&path) } else { draft.persist_noclobber(&path) };
-        named.map(drop).map_err(|error| failed(error.error))
+        let Self { mut draft, overwrite, .. } = self;
+        let mut commit = || {
+            if let Ok(old) = draft.output.metadata() {
+                draft.handle.set_permissions(old.permissions())?;
+            }
+            draft.retire()?;
+            let (named, output) = (tempfile::TempPath::try_from_path(&draft.path)?, &draft.output);
+            Ok(if overwrite { named.persist(output) } else { named.persist_noclobber(output) }?)
+        };
+        commit().map_err(|cause| Error::io("write", &draft.output, cause))?;
+        draft.remove_others();
+        Ok(())
     }
 }
 
 /// A directory that is being written under a hidden name beside its own. Dropping it removes it.
 #[derive(Debug)]
 pub struct OutputDir {
-    draft: TempDir,
-    path: PathBuf,
+    draft: Draft,
     overwrite: bool,
 }
 
@@ -95,12 +118,22 @@ impl OutputDir {
     /// # Errors
     /// If something is in the way, or its parent cannot be written to.
     pub fn create(path: &Path, overwrite: bool, marks: &[&str]) -> Result<Self> {
+        Self::open(path, overwrite, marks, None)
+    }
+
+    /// Like [`OutputFile::resume`], for a directory whose files are each written by one task.
+    ///
+    /// # Errors
+    /// As for [`create`](Self::create).
+    pub fn resume(task: &Task, path: &Path, overwrite: bool, marks: &[&str]) -> Result<Self> {
+        Self::open(path, overwrite, marks, Some(task))
+    }
+
+    fn open(path: &Path, overwrite: bool, marks: &[&str], task: Option<&Task>) -> Result<Self> {
         Self::check(path, overwrite, marks)?;
         // A link keeps pointing at the output.
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
-        let draft =
-            drafts().tempdir_in(parent(&path)).map_err(|cause| Error::io("write", &path, cause))?;
-        Ok(Self { draft, path, overwrite })
+        Ok(Self { draft: Draft::create(&path, true, task)?, overwrite })
     }
 
     /// Checks that nothing is in the way of an output at `path`. Even with `overwrite`, a directory is
@@ -128,12 +161,14 @@ impl OutputDir {
     /// # Errors
     /// If the disk is full or fails.
     pub fn file(&self, name: &str) -> Result<impl FnMut(&[u8]) -> Result<()> + use<>> {
-        let (draft, path) = (self.draft.path().join(name), self.path.join(name));
-        let failed = move |cause| Error::io("write", &path, cause);
+        let (draft, writer) = (self.draft.path.join(name), self.draft.writer(Some(name)));
         let nested =
             |_| std::fs::create_dir_all(parent(&draft)).and_then(|()| File::create(&draft));
-        let mut file = File::create(&draft).or_else(nested).map_err(&failed)?;
-        Ok(move |bytes: &[u8]| std::io::Write::write_all(&mut file, bytes).map_err(&failed))
+        let file = File::create(&draft).or_else(nested);
+        let (file, mut len) = (file.map_err(|cause| Error::io("write", &writer.output, cause))?, 0);
+        Ok(move |bytes: &[u8]| {
+            writer.write_at(&file, bytes, len).map(|()| len += bytes.len() as u64)
+        })
     }
 
     /// Takes over, by hard links, what the directory that it replaces has and it has not, except for these of its
@@ -141,15 +176,16 @@ impl OutputDir {
     ///
     /// # Errors
     /// If they can be neither linked nor copied.
-    pub fn keep_others(&self, except: &[String]) -> Result<()> {
+    pub fn keep_others(&mut self, except: &[String]) -> Result<()> {
         let mut folders = vec![PathBuf::new()];
         let mut keep = || {
+            self.draft.retire()?;
             while let Some(folder) = folders.pop() {
-                std::fs::create_dir_all(self.draft.path().join(&folder))?;
-                for entry in self.path.join(&folder).read_dir()? {
+                std::fs::create_dir_all(self.draft.path.join(&folder))?;
+                for entry in self.draft.output.join(&folder).read_dir()? {
                     let entry = entry?;
                     let name = folder.join(entry.file_name());
-                    let new = self.draft.path().join(&name);
+                    let new = self.draft.path.join(&name);
                     if except.iter().any(|except| name == Path::new(except)) {
                         continue;
                     }
@@ -163,22 +199,24 @@ impl OutputDir {
             }
             Ok(())
         };
-        keep().map_err(|cause| Error::io("write", &self.path, cause))
+        keep().map_err(|cause| Error::io("write", &self.draft.output, cause))
     }
 
     /// Gives the directory its name, and the permissions of any that it replaces.
     ///
     /// # Errors
     /// If it cannot be renamed.
-    pub fn commit(self) -> Result<()> {
-        let (draft, path) = (self.draft.path(), &self.path);
-        let commit = || match path.metadata() {
+    pub fn commit(mut self) -> Result<()> {
+        let retired = self.draft.retire();
+        let (draft, path) = (&self.draft.path, &self.draft.output);
+        let commit = |()| match path.metadata() {
             Ok(old) if self.overwrite => {
                 std::fs::set_permissions(draft, old.permissions())?;
                 // The old one takes the draft's name, and is removed with it.
                 renameat_with(CWD, draft, CWD, path, RenameFlags::EXCHANGE).or_else(|_| {
                     // Network file systems cannot swap two names.
-                    let aside = drafts().tempdir_in(parent(path))?;
+                    let aside =
+                        tempfile::Builder::new().prefix(".tidemill-").tempdir_in(parent(path))?;
                     std::fs::rename(path, aside.path())?;
                     std::fs::rename(draft, path)
                         .inspect_err(|_| _ = std::fs::rename(aside.keep(), path))
@@ -186,18 +224,10 @@ impl OutputDir {
             }
             _ => std::fs::rename(draft, path),
         };
-        commit().map_err(|cause| Error::io("write", path, cause))
+        retired.and_then(commit).map_err(|cause| Error::io("write", path, cause))?;
+        self.draft.remove_others();
+        Ok(())
     }
-}
-
-fn drafts() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".tidemill-").suffix(".part");
-    builder
-}
-
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn exists(path: &Path) -> Error {
