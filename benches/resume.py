@@ -11,24 +11,32 @@ import signal
 import statistics
 import subprocess
 import time
-import zlib
 from pathlib import Path
+
+import pyarrow.parquet as pq
 
 RELEASE = Path(__file__).parent.parent / "target/release"
 KILLS = 20
 SORT = "select * from t order by total_amount, tpep_pickup_datetime"
 
 
-def digest(out: Path) -> int:
-    """Of the names and the bytes of a file, or of a folder's files."""
-    total = 0
-    for path in sorted(out.rglob("*")) if out.is_dir() else [out]:
-        if path.is_file():
-            total = zlib.crc32(bytes(path.relative_to(out)), total)
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    total = zlib.crc32(block, total)
-    return total
+def is_same(a: Path, b: Path) -> bool:
+    """Whether they have the same bytes or, since row groups depend on memory, the same rows."""
+    if a.is_dir():
+        names = sorted(path.name for path in a.iterdir())
+        is_alike = names == sorted(path.name for path in b.iterdir())
+        return is_alike and all(is_same(a / name, b / name) for name in names)
+    if a.suffix == ".parquet":
+        return all(
+            pq.read_table(a, columns=[name]).equals(pq.read_table(b, columns=[name]))
+            for name in pq.read_schema(a).names
+        )
+    return a.read_bytes() == b.read_bytes()
+
+
+def moved(process: subprocess.Popen[bytes]) -> int:
+    """The bytes that it has read and written."""
+    return sum(map(int, Path(f"/proc/{process.pid}/io").read_text().split()[1:4:2]))
 
 
 class Job:
@@ -60,28 +68,44 @@ class Job:
         process.wait()
         return None if self.out.exists() else time.perf_counter() - began
 
+    def watch(self, until: float) -> list[tuple[float, int]]:
+        """Starts afresh, and kills it when it has moved so many bytes. Gives times and bytes."""
+        self.clear()
+        began, course = time.perf_counter(), [(0.0, 0)]
+        process = subprocess.Popen(self.saving, stdout=subprocess.DEVNULL)
+        while process.poll() is None and course[-1][1] < until:
+            course.append((time.perf_counter() - began, moved(process)))
+            time.sleep(0.005)
+        process.kill()
+        process.wait()
+        return course
+
 
 def resume(name: str, job: Job) -> None:
-    plain = statistics.median(job.fresh(job.plain) for _ in range(3))
-    wanted = digest(job.out)
-    full = statistics.median(job.fresh(job.saving) for _ in range(3))
+    pairs = [(job.fresh(job.saving), job.fresh(job.plain)) for _ in range(3)]
+    full, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
     print(f"{name}: {plain:.2f} s, and {full:.2f} s with a checkpoint", flush=True)
+    unbroken = job.out.rename(job.folder.parent / job.out.name)
 
-    def rerun(share: float) -> float | None:
-        if job.stop(share * full, signal.SIGKILL) is None:
-            return None
+    def rerun() -> float:
         took = job.time(job.saving)
-        assert digest(job.out) == wanted, f"{name} differs after a kill at {share:.0%}"
+        assert is_same(unbroken, job.out), f"{name} differs"
         return took
 
-    late = [took for _ in range(5) if (took := rerun(0.8))]
-    print("  reruns after 80%:", ", ".join(f"{took / full:.0%}" for took in late), flush=True)
+    # The time that the kernel takes to find pages for an output varies threefold. So a run is
+    # killed where a whole one had got to after 80% of its time, and compared with its own pace.
+    course = job.watch(float("inf"))
+    far = max(done for at, done in course if at <= 0.8 * course[-1][0])
+    wholes = (job.watch(far)[-1][0] / 0.8 for _ in range(5))
+    print("  reruns after 80%:", ", ".join(f"{rerun() / whole:.0%}" for whole in wholes))
     stops = [job.stop(share * full, signal.SIGINT) for share in (0.1, 0.3, 0.5, 0.7, 0.9)]
     print("  Ctrl-C:", ", ".join(f"{took * 1000:.0f} ms" for took in stops if took), flush=True)
     moments, kills = random.Random(1), 0
     while kills < KILLS:
-        kills += rerun(moments.random()) is not None
-    print(f"  the same bytes after each of {KILLS} kills", flush=True)
+        if job.stop(moments.random() * full, signal.SIGKILL):
+            kills += bool(rerun())
+    print(f"  the same result after each of {KILLS} kills", flush=True)
+    shutil.rmtree(unbroken) if unbroken.is_dir() else unbroken.unlink()
 
 
 def cost(job: Job) -> None:

@@ -120,9 +120,11 @@ class Service:
     async def get(self, path: str, tenant: str = "public") -> str:
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
         try:
-            # In HTTP/1.0 the body has no chunks, and ends with the connection.
-            writer.write(f"GET {path} HTTP/1.0\r\nx-tenant: {tenant}\r\n\r\n".encode())
-            return (await reader.read()).decode().split("\r\n\r\n", 1)[1]
+            headers = f"host: localhost\r\nconnection: close\r\nx-tenant: {tenant}\r\n"
+            writer.write(f"GET {path} HTTP/1.1\r\n{headers}\r\n".encode())
+            head, *parts = (await reader.read()).decode().split("\r\n\r\n", 1)
+            # No body has a carriage return of its own, so lengths and chunks take turns.
+            return "".join(parts[0].split("\r\n")[1::2] if "chunked" in head else parts)
         finally:
             writer.transport.abort()
 

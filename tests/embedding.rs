@@ -75,7 +75,7 @@ fn endless() -> Delayed<u64> {
 }
 
 #[test]
-fn an_idle_runtime_never_wakes() {
+fn an_idle_runtime_gives_back_what_it_took_and_never_wakes() {
     if child_argument().is_none() {
         return assert_passes(child(""));
     }
@@ -93,6 +93,13 @@ fn an_idle_runtime_never_wakes() {
         .observer(|_: &Event<'_>| {})
         .build()
         .unwrap();
+    roomy().compute(Bag::range(0..5u64).sum()).unwrap();
+    let holdings = || {
+        let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+        let pages: u64 = pages.split(' ').nth(1).unwrap().parse().unwrap();
+        (count("/proc/self/task"), count("/proc/self/fd"), pages * 4096)
+    };
+    let before = holdings();
     spill_and_sum(&runtime.with_timeout(Duration::from_secs(600)));
     // Only time can show that nothing happens. The first seconds let the threads go to sleep.
     let is_still = |_| {
@@ -101,6 +108,10 @@ fn an_idle_runtime_never_wakes() {
         wakings() == before
     };
     assert!((0..4).any(is_still));
+    let after = holdings();
+    assert!(after.0 <= before.0 && after.1 <= before.1, "{before:?} {after:?}");
+    assert!(after.2 <= before.2 + 16 * MIB, "{before:?} {after:?}");
+    spill_and_sum(&runtime);
 }
 
 #[test]

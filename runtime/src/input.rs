@@ -35,8 +35,25 @@ impl State {
         Self { len: found.len(), modified, changed }
     }
 
-    pub fn of(path: &Path) -> Option<Self> {
-        path.metadata().ok().as_ref().map(Self::new)
+    /// Stands for what is at `path`: nothing, a file, or a directory with all its files. `None` if a
+    /// directory cannot be read, or has more than `entries_max` entries below it.
+    pub fn of_all(path: &Path, entries_max: usize) -> Option<u128> {
+        let (mut paths, mut left, mut sum) = (vec![path.to_owned()], entries_max, 1u128);
+        while let Some(path) = paths.pop() {
+            match path.metadata() {
+                Ok(found) if found.is_dir() => {
+                    for entry in path.read_dir().ok()? {
+                        left = left.checked_sub(1)?;
+                        paths.push(entry.ok()?.path());
+                    }
+                }
+                found => {
+                    let file = (path.as_os_str(), found.ok().as_ref().map(Self::new));
+                    sum = sum.wrapping_add(fingerprint::of(&file)?);
+                }
+            }
+        }
+        Some(sum)
     }
 }
 
@@ -65,29 +82,15 @@ impl InputDir {
     pub fn path(&self) -> &Path {
         self.0.as_ref()
     }
-
-    fn state(&self) -> std::io::Result<u128> {
-        let (mut folders, mut sum) = (vec![self.path().to_owned()], 0u128);
-        while let Some(folder) = folders.pop() {
-            for entry in folder.read_dir()? {
-                let path = entry?.path();
-                match path.metadata()? {
-                    found if found.is_dir() => folders.push(path),
-                    found => {
-                        let file = fingerprint::of(&(path.as_os_str(), State::new(&found)));
-                        sum = sum.wrapping_add(file.unwrap_or(0));
-                    }
-                }
-            }
-        }
-        Ok(sum)
-    }
 }
 
 impl Serialize for InputDir {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if fingerprint::is_being_taken() {
-            return self.state().map_err(serde::ser::Error::custom)?.serialize(serializer);
+            let state = State::of_all(self.path(), usize::MAX);
+            return state
+                .ok_or_else(|| serde::ser::Error::custom("it cannot be listed"))?
+                .serialize(serializer);
         }
         serializer.serialize_newtype_struct("InputDir", &self.0)
     }

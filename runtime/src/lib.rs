@@ -65,7 +65,7 @@ mod waiting;
 
 pub use activity::{Activities, Activity};
 pub use builder::{Builder, IntoBytes, LimitScope, Scheduler};
-pub use engine::block_on;
+pub use engine::{block_on, yield_now};
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Observer, Progress, StageProgress, Stats, Work};
 pub use future::Future;

@@ -13,8 +13,9 @@ const PLACES: usize = 20_000;
 
 fn write_month(dir: &Path, month: usize, seed: u64) {
     let steps = Array::arange((month * STEPS) as i64, ((month + 1) * STEPS) as i64, 1).unwrap();
-    let time =
-        DataArray::new("time", ["time"], steps * 6).unwrap().with_attr("units", "hours since 2000-01-01");
+    let time = DataArray::new("time", ["time"], steps * 6)
+        .unwrap()
+        .with_attr("units", "hours since 2000-01-01");
     let values = Random::new(seed).normal([STEPS, PLACES]).unwrap();
     let t2m = DataArray::new("t2m", ["time", "place"], values).unwrap().with_coord(time).unwrap();
     roomy().scope(|| t2m.export(dir.join(format!("{month:02}.nc")), true)).unwrap();

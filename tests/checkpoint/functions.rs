@@ -76,18 +76,21 @@ fn nothing_after_a_capturing_closure_is_reused() {
 }
 
 #[test]
-fn a_file_that_an_argument_names_is_an_input() {
+fn a_file_or_folder_that_an_argument_names_is_an_input() {
     #[delayed]
     fn read(path: PathBuf) -> Result<u64, String> {
-        work().map(|()| std::fs::read_to_string(path).unwrap().parse().unwrap())
+        work().map(|()| std::fs::read_to_string(&files_in(&path)[0]).unwrap().parse().unwrap())
     }
-    let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("number.txt");
-    std::fs::write(&path, "3").unwrap();
-    assert_eq!(run(dir.path(), 1, square(read(path.clone()))), (None, 1));
-    assert_eq!(run(dir.path(), 0, square(read(path.clone()))), (None, 0));
-    std::fs::write(&path, "4").unwrap();
-    assert_eq!(run(dir.path(), 99, square(read(path))), (Some(16), 2));
+    let (dir, inputs) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let file = inputs.path().join("number.txt");
+    for path in [&file, inputs.path()] {
+        let run = |calls_max| run(dir.path(), calls_max, square(read(path.to_owned())));
+        std::fs::write(&file, "3").unwrap();
+        assert_eq!([run(1), run(1)], [(None, 1), (Some(9), 1)]);
+        assert_eq!(run(1), (None, 1));
+        std::fs::write(&file, "12").unwrap();
+        assert_eq!(run(99), (Some(144), 2));
+    }
 }
 
 #[test]

@@ -106,7 +106,8 @@ fn a_sort_that_is_killed_again_and_again_gives_the_same_file() {
         let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_tidemill"));
         command.args([
             "sql",
-            "select * from t order by miles", "--table=t=??.csv",
+            "select * from t order by miles",
+            "--table=t=??.csv",
             "--memory-limit",
             "256MiB",
             "--out",
@@ -128,7 +129,11 @@ fn a_sort_that_is_killed_again_and_again_gives_the_same_file() {
         }
         assert!(out.exists() || resumed.status().unwrap().success());
         let rows = |path: &Path| {
-            roomy().compute(DataFrame::read(path, CsvOptions::new()).unwrap()).unwrap().to_batch().unwrap()
+            roomy()
+                .compute(DataFrame::read(path, CsvOptions::new()).unwrap())
+                .unwrap()
+                .to_batch()
+                .unwrap()
         };
         assert!(rows(&dir.path().join(unbroken)) == rows(&out));
     }

@@ -186,6 +186,14 @@ impl Labels {
 
     /// The positions of each distinct label, by ascending label.
     pub(crate) fn groups(&self) -> Vec<Vec<usize>> {
+        if let Self::Integers(all) | Self::Times(_, all) = self {
+            let (mut groups, mut start) = (std::collections::BTreeMap::<_, Vec<_>>::new(), 0);
+            for run in all.chunk_by(PartialEq::eq) {
+                groups.entry(run[0]).or_default().extend(start..start + run.len());
+                start += run.len();
+            }
+            return groups.into_values().collect();
+        }
         let same = |&a: &usize, &b: &usize| {
             if let Self::Floats(all, _) = self {
                 all[a] == all[b]

@@ -16,6 +16,9 @@ use crate::{Graph, Result, Saving, Stage, Task};
 /// Stands for a task that has no key, and so is never saved.
 const NONE: u128 = 0;
 
+/// Nothing is saved of a function whose arguments name a directory with more than this below it.
+const NAMED_ENTRIES_MAX: usize = 100_000;
+
 pub(crate) struct Keys(Vec<Column>);
 
 struct Column {
@@ -61,8 +64,8 @@ fn named_files(stage: &Stage, own: &[u128], folder: &Folder) -> Result<u128> {
     let looking = Met { paths: Some(Default::default()), ..Met::default() };
     let found = looking.during(|| own_fingerprints(stage)).1.paths.unwrap_or_default();
     let noted = folder.note(xxh3_128(bytemuck::cast_slice(own)), codec::encode(&found)?)?;
-    let states = codec::decode::<Vec<PathBuf>>(&noted)?.into_iter().map(|path| State::of(&path));
-    Ok(fingerprint::of(&Vec::from_iter(states)).unwrap_or(NONE))
+    let state = |path: &PathBuf| State::of_all(path, NAMED_ENTRIES_MAX).unwrap_or(NONE);
+    Ok(combine(&Vec::from_iter(codec::decode::<Vec<PathBuf>>(&noted)?.iter().map(state))))
 }
 
 fn of_chunks(chunks: &[ChunkRef]) -> u128 {

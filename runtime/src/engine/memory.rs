@@ -179,6 +179,15 @@ pub(super) fn settle_heap(engine: &Engine, touched: u64, made: u64) {
 }
 
 impl Engine {
+    /// Returns to the operating system what is kept only for the next task.
+    pub(super) fn give_back_memory(&self) {
+        self.budget.release_idle();
+        if self.monitor.is_some() {
+            os::trim_heap();
+            self.measure_at_rest();
+        }
+    }
+
     /// Moves a chunk to disk, and returns the bytes freed. A value counts against the budget until
     /// resident memory is seen to fall: the allocator may keep its pages, or they may never have been
     /// touched, so that its lease was hiding other memory.

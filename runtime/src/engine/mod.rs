@@ -26,7 +26,7 @@ use foldhash::HashMap;
 pub(crate) use memory::{Monitor, default_limit};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 pub(crate) use seat::Seat;
-pub use seat::block_on;
+pub use seat::{block_on, yield_now};
 use smallvec::SmallVec;
 pub(crate) use supervisor::System;
 use tidemill_spill::{Account, Budget, Store};
@@ -193,6 +193,7 @@ impl Engine {
         let mut state = self.state.lock();
         if state.jobs.is_empty() {
             state.tasks_before = state.machine.counts.tasks_done;
+            state.crew.rests = false;
         }
         let caller = standing.on_caller.then(|| (thread::current(), None));
         state.jobs.insert(

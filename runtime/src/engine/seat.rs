@@ -117,6 +117,15 @@ pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Result<F::Ou
     output
 }
 
+/// [`Task::yield_now`](crate::Task::yield_now) for the task on this thread, if there is one. A long
+/// function that calls this every few milliseconds can be cancelled, and holds up no small job.
+///
+/// # Errors
+/// [`ErrorKind::Cancelled`], which the caller should pass on.
+pub fn yield_now() -> Result<()> {
+    Seat::current().map_or(Ok(()), |seat| seat.take_turns())
+}
+
 impl Seat {
     pub(super) fn new(assignment: Assignment) -> Self {
         let Assignment { ticket, worker, job, roles, lease, unmetered, rest, .. } = assignment;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message};
+use actix::{Actor, Addr, Arbiter, AsyncContext, Context, Handler, Message, SpawnHandle};
 use tidemill_spill::{ChunkRef, Need};
 
 use super::{Engine, Parts};
@@ -15,6 +15,8 @@ use crate::{Error, ErrorKind, Event, JobId, Result, machine};
 
 const TICK: Duration = Duration::from_millis(5);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// A runtime that has had no job for this long gives back its threads and its idle memory.
+const REST_AFTER: Duration = Duration::from_secs(1);
 /// The stages of so many running jobs are reported.
 const WATCHED_JOBS_MAX: usize = 32;
 
@@ -57,8 +59,8 @@ impl System {
         // The mailbox is made here, so that no one has to wait for the thread to come up.
         let (sender, mailbox) = actix::dev::channel::channel(0);
         let engine = Arc::new(Engine::new(parts, owner, Addr::new(sender)));
-        let supervisor =
-            Supervisor { engine: engine.clone(), spiller: None, reported: Instant::now() };
+        let (spiller, rest, reported) = (None, None, Instant::now());
+        let supervisor = Supervisor { engine: engine.clone(), spiller, rest, reported };
         let thread = thread::Builder::new().name(Self::THREAD.into()).spawn(move || {
             let system = actix::System::new();
             system.block_on(async { Context::with_receiver(mailbox).run(supervisor) });
@@ -98,6 +100,8 @@ pub(super) struct Supervisor {
     engine: Arc<Engine>,
     /// Started by the first spill.
     spiller: Option<(Arbiter, Addr<Spiller>)>,
+    /// The timer that leads to rest.
+    rest: Option<SpawnHandle>,
     reported: Instant,
 }
 
@@ -131,6 +135,23 @@ impl Supervisor {
         }
         if goes_on {
             context.run_later(TICK, Self::tick);
+        } else {
+            self.rest = Some(context.run_later(REST_AFTER, Self::rest));
+        }
+    }
+
+    fn rest(&mut self, context: &mut Context<Self>) {
+        self.stop_spiller();
+        self.engine.retire_workers();
+        // The workers free their own buffers as they go.
+        self.rest = Some(context.run_later(4 * TICK, |this, _| this.engine.give_back_memory()));
+    }
+
+    /// The message comes after any spill that was ordered, so each is still answered.
+    fn stop_spiller(&mut self) {
+        if let Some((arbiter, spiller)) = self.spiller.take() {
+            spiller.do_send(Stop);
+            let _ = arbiter.join();
         }
     }
 
@@ -150,6 +171,7 @@ impl Handler<Watch> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, _: Watch, context: &mut Context<Self>) {
+        self.rest.take().map(|timer| context.cancel_future(timer));
         self.reported = Instant::now();
         context.run_later(TICK, Self::tick);
     }
@@ -174,10 +196,7 @@ impl Handler<Stop> for Supervisor {
     type Result = ();
 
     fn handle(&mut self, _: Stop, _: &mut Context<Self>) {
-        if let Some((arbiter, _)) = self.spiller.take() {
-            arbiter.stop();
-            let _ = arbiter.join();
-        }
+        self.stop_spiller();
         actix::System::current().stop();
     }
 }
@@ -189,6 +208,14 @@ struct Spiller {
 
 impl Actor for Spiller {
     type Context = Context<Self>;
+}
+
+impl Handler<Stop> for Spiller {
+    type Result = ();
+
+    fn handle(&mut self, _: Stop, _: &mut Context<Self>) {
+        Arbiter::current().stop();
+    }
 }
 
 impl Handler<Spill> for Spiller {

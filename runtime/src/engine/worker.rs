@@ -28,6 +28,8 @@ pub(super) struct Crew {
     spinning: bool,
     /// Threads that are being started, whose handles are still to come.
     hiring: usize,
+    /// Whether workers without a task end, until the next job comes.
+    pub rests: bool,
     pub dismissed: bool,
 }
 
@@ -79,11 +81,23 @@ impl Engine {
         }
     }
 
+    fn wake_all(&self, state: &mut State) {
+        state.crew.looking += std::mem::take(&mut state.crew.sleeping);
+        self.work_queued.notify_all();
+    }
+
+    pub(super) fn retire_workers(&self) {
+        let mut state = self.state.lock();
+        if state.jobs.is_empty() {
+            state.crew.rests = true;
+            self.wake_all(&mut state);
+        }
+    }
+
     pub(super) fn join_workers(&self) {
         loop {
             let mut state = self.state.lock();
-            state.crew.looking += std::mem::take(&mut state.crew.sleeping);
-            self.work_queued.notify_all();
+            self.wake_all(&mut state);
             let (handle, hiring) = (state.crew.handles.pop(), state.crew.hiring);
             drop(state);
             match handle {
@@ -124,7 +138,8 @@ impl Engine {
                 self.queued.store(state.queue.len(), Relaxed);
                 return Some(assignment);
             }
-            if state.crew.dismissed || state.crew.sleeping >= self.threads + SPARES_MAX {
+            let Crew { dismissed, rests, sleeping, .. } = state.crew;
+            if dismissed || rests || sleeping >= self.threads + SPARES_MAX {
                 return None;
             }
             state.crew.sleeping += 1;

@@ -153,7 +153,8 @@ impl Folder {
             let segment = match self.read.lock().entry((name, saved.segment)) {
                 hash_map::Entry::Occupied(open) => open.get().clone(),
                 hash_map::Entry::Vacant(place) => {
-                    let file = File::open(self.checkpoint.segment_path(name, saved.segment)).ok()?;
+                    let file =
+                        File::open(self.checkpoint.segment_path(name, saved.segment)).ok()?;
                     place.insert(Arc::new(Segment::new(file, disk.clone()))).clone()
                 }
             };

@@ -7,7 +7,7 @@ use tidemill_array::{Array, Reduction, Statistic};
 use tidemill_runtime::{Error, Result};
 
 use super::reduce::shares_index;
-use crate::time::{DAY, Frequency};
+use crate::time::{DAY, Frequency, HOUR, MINUTE};
 use crate::variable::{Variable, unknown};
 use crate::{Attrs, DataArray, Dataset, DimNames, Labels};
 
@@ -60,18 +60,16 @@ impl Dataset {
                 .ok_or_else(|| unknown("part of a time", part, TIME_PARTS))?,
         );
         let (calendar, ticks) = labels.ticks()?;
-        let parts = ticks.iter().map(|&ticks| {
-            let time = calendar.time(ticks);
-            let days = (ticks - calendar.month_start(i64::from(time.year) * 12)) / DAY + 1;
-            [
-                time.year.into(),
-                i64::from(time.month % 12 / 3),
-                time.month.into(),
-                days,
-                time.day.into(),
-                time.hour.into(),
-                time.minute.into(),
-            ][which]
+        // Neighbours are mostly of one day, whose date is then worked out once.
+        let parts = ticks.chunk_by(|a, b| a.div_euclid(DAY) == b.div_euclid(DAY)).flat_map(|day| {
+            let date = calendar.time(day[0]);
+            let days = (day[0] - calendar.month_start(i64::from(date.year) * 12)) / DAY + 1;
+            let (year, month) = (date.year.into(), i64::from(date.month));
+            day.iter().map(move |ticks| {
+                let (hour, minute) =
+                    (ticks.rem_euclid(DAY) / HOUR, ticks.rem_euclid(HOUR) / MINUTE);
+                [year, month % 12 / 3, month, days, date.day.into(), hour, minute][which]
+            })
         });
         let mut key = Variable::of_labels(
             part,

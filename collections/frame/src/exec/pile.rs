@@ -201,10 +201,10 @@ impl Pile {
     pub fn deal(&mut self, hands: &[UInt32Array]) -> Res<Vec<Encoded>> {
         let mut packers = Vec::from_iter(hands.iter().map(|rows| Packer::new(rows.len())));
         self.drain(|whole| {
-            packers
-                .iter_mut()
-                .zip(hands)
-                .try_for_each(|(packer, rows)| packer.push(&whole.take(rows)?))
+            packers.iter_mut().zip(hands).try_for_each(|(packer, rows)| {
+                tidemill_runtime::yield_now()?;
+                packer.push(&whole.take(rows)?)
+            })
         })?;
         Ok(packers.into_iter().map(Packer::finish).collect())
     }

@@ -177,7 +177,7 @@ impl Merging<'_> {
             bytes += open.bytes * (end - open.sent) / open.batch.num_rows();
         }
         let _copies = self.cx.lease("merged rows", bytes / 2 * 3 + ROW_BYTES * keys.len())?;
-        let order = positions(keys.len(), |row| keys[row], usize::MAX);
+        let order = positions(keys.len(), |row| keys[row], usize::MAX)?;
         let rows = self.cx.sizes.rows(bytes / 2 / keys.len().max(1));
         batch::slices(self.pile.take(Some(&order.into()))?, rows).try_for_each(out)?;
         self.open.iter_mut().zip(ends).for_each(|(open, &end)| open.sent = end);

@@ -6,6 +6,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 use datafusion_common::DFSchema;
 use datafusion_common::float_semantics::normalize_floats;
 use datafusion_expr::SortExpr;
+use tidemill_runtime::yield_now;
 
 use crate::exec::batch;
 use crate::exec::eval::Eval;
@@ -19,6 +20,8 @@ const ROW_BYTES: usize = 36;
 /// How far into a key the bytes that tell rows apart are looked for.
 const SEARCHED_BYTES: usize = 48;
 const PREFIX_BYTES: usize = 12;
+/// So many rows are sorted in a millisecond or two.
+const TURN_ROWS: usize = 1 << 16;
 
 pub struct Order {
     pub keys: Vec<(Eval, SortOptions)>,
@@ -102,8 +105,8 @@ impl<'a> Sorter<'a> {
     }
 
     /// The first `most` rows in order.
-    fn sort(&self, most: usize) -> UInt32Array {
-        positions(self.rows(), |row| self.keys.row(row).data(), most).into()
+    fn sort(&self, most: usize) -> Res<UInt32Array> {
+        Ok(positions(self.rows(), |row| self.keys.row(row).data(), most)?.into())
     }
 
     fn clear_keys(&mut self) {
@@ -113,7 +116,7 @@ impl<'a> Sorter<'a> {
 
     /// Empties it into a batch of the first `most` rows.
     pub fn take(&mut self, most: usize) -> Res<RecordBatch> {
-        let order = self.sort(most);
+        let order = self.sort(most)?;
         self.clear_keys();
         let is_unchanged = order.len() == self.pile.rows() && order.values().is_sorted();
         self.pile.take((!is_unchanged).then_some(&order))
@@ -126,11 +129,12 @@ impl<'a> Sorter<'a> {
         slice_bytes: usize,
         mark: impl Fn(&[u8]) -> M,
     ) -> Res<Vec<(M, Encoded)>> {
-        let (keys, order, sizes) = (&self.keys, self.sort(most), self.pile.row_bytes());
+        let (keys, order, sizes) = (&self.keys, self.sort(most)?, self.pile.row_bytes());
         let (mut hands, mut start, mut sum) = (Vec::new(), 0, 0);
         for (end, &row) in (1..).zip(order.values()) {
             sum += sizes[row as usize] as usize + keys.row_len(row as usize) + size_of::<usize>();
             if sum >= slice_bytes || end == order.len() {
+                yield_now()?;
                 hands.push(order.slice(start, end - start));
                 (start, sum) = (end, 0);
             }
@@ -146,9 +150,9 @@ impl<'a> Sorter<'a> {
 ///
 /// It sorts integers that hold a row's position and the first bytes in which keys differ at all. Only
 /// rows that tie on those are compared in full.
-pub fn positions<'a>(count: usize, key: impl Fn(usize) -> &'a [u8], most: usize) -> Vec<u32> {
+pub fn positions<'a>(count: usize, key: impl Fn(usize) -> &'a [u8], most: usize) -> Res<Vec<u32>> {
     if count == 0 {
-        return Vec::new();
+        return Ok(Vec::new());
     }
     let (first, mut differing, mut longest) = (key(0), [0u8; SEARCHED_BYTES], 0);
     let mut shortest = SEARCHED_BYTES;
@@ -185,16 +189,47 @@ pub fn positions<'a>(count: usize, key: impl Fn(usize) -> &'a [u8], most: usize)
         };
         u128::from(word(&telling[..8])) << 64 | u128::from(word(&telling[8..]) << 32 | row as u64)
     };
-    let mut packed: Vec<u128> = (0..count).map(pack).collect();
+    let mut packed = Vec::with_capacity(count);
+    for start in (0..count).step_by(TURN_ROWS) {
+        yield_now()?;
+        packed.extend((start..count.min(start + TURN_ROWS)).map(pack));
+    }
     if most < count / 2 {
         let last = *packed.select_nth_unstable(most).1;
         packed.retain(|&row| row <= last || (!is_whole && row >> 32 == last >> 32));
     }
-    packed.sort_unstable();
+    sort_in_turns(&mut packed)?;
     if !is_whole {
-        for ties in packed.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1) {
+        let all = packed.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1);
+        for (at, ties) in all.enumerate() {
+            if at % 256 == 0 {
+                yield_now()?;
+            }
             ties.sort_by(|&a, &b| key(a as u32 as usize).cmp(key(b as u32 as usize)));
         }
     }
-    packed.iter().take(most).map(|&row| row as u32).collect()
+    Ok(packed.iter().take(most).map(|&row| row as u32).collect())
+}
+
+/// Sorts numbers that all differ, in parts between which other jobs get their turn.
+fn sort_in_turns(rows: &mut [u128]) -> Res {
+    yield_now()?;
+    if rows.len() <= TURN_ROWS || rows.is_sorted() {
+        rows.sort_unstable();
+        return Ok(());
+    }
+    let mut sample: [u128; 63] = std::array::from_fn(|at| rows[rows.len() / 63 * at]);
+    let (pivot, mut low) = (*sample.select_nth_unstable(31).1, 0);
+    for at in 0..rows.len() {
+        let is_low = rows[at] < pivot;
+        rows.swap(low, at);
+        low += usize::from(is_low);
+    }
+    // Rows that defeat the sample must not make it quadratic.
+    if low.min(rows.len() - low) < rows.len() / 8 {
+        low = rows.len() / 2;
+        rows.select_nth_unstable(low);
+    }
+    let (low, high) = rows.split_at_mut(low);
+    sort_in_turns(low).and_then(|()| sort_in_turns(high))
 }
