@@ -132,6 +132,8 @@ impl Drop for Draft {
         if !self.is_resumable {
             remove(&self.path);
         }
+        // A child that another thread is starting has it open too, until it runs its program.
+        let _ = self.handle.unlock();
     }
 }
 

@@ -154,3 +154,10 @@ impl Manifest {
         std::fs::rename(draft, path)
     }
 }
+
+impl Drop for Manifest {
+    fn drop(&mut self) {
+        // A child that another thread is starting has the file open too, until it runs its program.
+        let _ = self.file.unlock();
+    }
+}
