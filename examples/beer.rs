@@ -23,6 +23,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.table.run(&[&args.beers, &args.reviews], || {
         let ids =

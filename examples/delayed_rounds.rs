@@ -43,6 +43,7 @@ fn total(rounds: Vec<usize>) -> usize {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let mut args = Args::parse();
     args.flags.limits.threads.get_or_insert(WEEK.len());
     args.flags.run(|runtime| {

@@ -28,6 +28,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let mut args = Args::parse();
     if args.file.is_none() {
         args.flags.limits.memory_limit.get_or_insert("128MiB".into());

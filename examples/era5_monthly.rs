@@ -21,6 +21,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.table.run(&[&args.path], || {
         let dataset = Dataset::open(&args.path)?;

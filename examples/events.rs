@@ -45,6 +45,7 @@ struct Repo {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.flags.run(|runtime| {
         let began = Instant::now();

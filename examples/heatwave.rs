@@ -24,6 +24,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.files.run(|dataset, out| {
         let variable = dataset.var(&args.var)?;

@@ -58,6 +58,7 @@ fn first_centres(runtime: &Runtime, points: &Array, clusters: usize) -> Result<A
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let mut arguments = Arguments::parse();
     if arguments.file.is_none() {
         arguments.flags.limits.memory_limit.get_or_insert("256MiB".into());

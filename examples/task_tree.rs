@@ -28,6 +28,7 @@ fn add(a: u64, b: u64) -> u64 {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.flags.run(|runtime| {
         let began = Instant::now();

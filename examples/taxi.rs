@@ -18,6 +18,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.table.run(&[&args.trips], || {
         let trips = DataFrame::read_csv(&args.trips)?.group_by(["passenger_count"]);

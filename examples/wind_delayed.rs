@@ -40,6 +40,7 @@ fn root(x: ArrayD<f32>) -> ArrayD<f32> {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.files.run(|dataset, out| {
         let (u, v) = (dataset.var(&args.u)?, dataset.var(&args.v)?);

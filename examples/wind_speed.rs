@@ -21,6 +21,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let args = Args::parse();
     args.files.run(|dataset, out| {
         let (u, v) = (dataset.var(&args.u)?, dataset.var(&args.v)?);

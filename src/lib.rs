@@ -25,6 +25,7 @@
 //! | `dataset` | arrays with named dimensions and labels; NetCDF and Zarr |
 //! | `frame` | tables and SQL; CSV, JSON Lines, Parquet and Arrow IPC |
 //! | `dashboard` | a live page of tasks, stages and memory |
+//! | [`storage`] | paths in object storage, and their credentials |
 //! | [`runtime`] | stages, kernels and events, to build a collection of your own |
 #![forbid(unsafe_code)]
 
@@ -50,7 +51,9 @@ pub use tidemill_delayed as delayed;
 #[cfg(feature = "frame")]
 pub use tidemill_frame as frame;
 pub use tidemill_runtime as runtime;
-pub use tidemill_runtime::{Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler};
+pub use tidemill_runtime::{
+    Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler, storage, worker_entry,
+};
 #[cfg(feature = "dataset")]
 pub use {export::Export, plot::Plot};
 #[cfg(feature = "delayed")]

@@ -14,6 +14,7 @@ mod futures;
 mod groups;
 mod inspect;
 mod limits;
+mod processes;
 mod stages;
 mod support;
 mod text;

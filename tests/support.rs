@@ -30,7 +30,7 @@ pub fn assert_mentions(error: &tidemill::Error, words: &[&str]) {
 }
 
 /// Says so past the test harness, which would swallow `eprintln!`.
-fn skipped<T>(why: &str) -> Option<T> {
+pub fn skipped<T>(why: &str) -> Option<T> {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("skipped {test}: {why}\n").as_bytes()).unwrap();
     None
@@ -163,12 +163,44 @@ pub fn stop_after_saving(
 /// The document at `url` when its scripts have run, in a headless Chromium that can find no host by name.
 #[cfg(feature = "dashboard")]
 pub fn in_browser(url: &str) -> Option<String> {
-    let flags = "--headless --no-sandbox --disable-gpu --disable-quic --no-first-run --disable-sync --no-proxy-server \
+    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --no-proxy-server \
         --disable-background-networking --disable-component-update --virtual-time-budget=2000 --dump-dom";
     let (profile, mut browser) = (tempfile::tempdir().unwrap(), Command::new("chromium"));
+    // It does not start as root with its sandbox.
+    browser.args(is_root().then_some("--no-sandbox"));
     browser.args(flags.split(' ')).arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1");
     match browser.arg(format!("--user-data-dir={}", profile.path().display())).arg(url).output() {
         Ok(output) => Some(String::from_utf8(output.stdout).unwrap()),
         Err(_) => skipped("it needs chromium"),
     }
+}
+
+#[allow(dead_code, reason = "it depends on the features")]
+pub fn is_root() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0)
+}
+
+/// Waits for something that no event tells of, such as another process's end.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let began = std::time::Instant::now();
+    loop {
+        match found() {
+            Some(found) => return found,
+            None => assert!(began.elapsed().as_secs() < 120, "gave up waiting until {what}"),
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
+pub fn is_alive(process: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{process}/stat"))
+        .is_ok_and(|state| !state.contains(") Z "))
+}
+
+pub fn kill(process: u32) {
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -9 {process}")]).status().unwrap().success()
+    );
 }

@@ -41,7 +41,7 @@ pub fn write_csv(out: Option<&Path>, table: &str) -> Result<()> {
 /// Examples replace their outputs, so an output must not be among the inputs.
 pub fn check_apart(input: &Path, out: &Path) -> Result<()> {
     let Ok(out) = out.canonicalize() else { return Ok(()) };
-    match InputFile::matching(input, |_| true)?
+    match InputFile::matching(input, |_, _| true)?
         .iter()
         .any(|input| input.canonicalize().is_ok_and(|input| input == out))
     {

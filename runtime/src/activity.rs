@@ -17,7 +17,7 @@ pub enum Activity {
 }
 
 /// The time spent on each [`Activity`].
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Activities([Duration; 4]);
 
 thread_local! {

@@ -1,53 +1,18 @@
 //! A runtime's settings: from code, then from `TIDEMILL_*` variables, then by default.
 
+use std::env;
 use std::path::PathBuf;
-use std::str::FromStr;
-use std::{env, fmt};
 
 use tidemill_spill::checkpoint::Checkpoint;
 use tidemill_spill::{Budget, Bytes, Store};
 
 use crate::checkpoint::Run;
 use crate::engine::{Monitor, Parts, default_limit};
-use crate::{Error, ErrorKind, Observer, ProgressBar, Result, Runtime};
+use crate::{Error, ErrorKind, Observer, ProgressBar, Result, Runtime, Scheduler};
 
 /// Below this there is no room for even small chunks.
 const CAPACITY_MIN: u64 = 64 << 10;
 const THREADS_MAX: usize = 4096;
-
-/// Where tasks run.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Scheduler {
-    /// One at a time on the thread that submits the job, for debugging and profiling.
-    Sync,
-    /// On the runtime's worker threads.
-    #[default]
-    Threads,
-}
-
-impl FromStr for Scheduler {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "sync" | "synchronous" | "single-threaded" => Ok(Self::Sync),
-            "threads" => Ok(Self::Threads),
-            _ => {
-                Err(Error::invalid(format_args!("no scheduler `{name}`; there are sync, threads")))
-            }
-        }
-    }
-}
-
-impl fmt::Display for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Sync => "sync",
-            Self::Threads => "threads",
-        })
-    }
-}
 
 /// What a memory limit covers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -99,6 +64,7 @@ pub struct Builder {
     scheduler: Option<Scheduler>,
     spill_dir: Option<PathBuf>,
     spill_limit: Option<Result<u64>>,
+    shared_dir: Option<PathBuf>,
     checkpoint: Option<Option<PathBuf>>,
     progress: Option<bool>,
     observers: Vec<Box<dyn Observer>>,
@@ -143,6 +109,14 @@ impl Builder {
         self
     }
 
+    /// A directory or a prefix in object storage that the program and all of a cluster's workers see
+    /// under this name (`TIDEMILL_SHARED_DIR`). Chunks pass between them through a hidden folder in it.
+    /// The default is the current directory, or the spill directory for a local cluster.
+    pub fn shared_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.shared_dir = Some(dir.into());
+        self
+    }
+
     /// Where finished work is saved, so that a job which is killed and started again does only what is
     /// missing (`TIDEMILL_CHECKPOINT`). By default nothing is saved. One runtime at a time can use a directory.
     pub fn checkpoint(mut self, dir: impl Into<PathBuf>) -> Self {
@@ -170,8 +144,8 @@ impl Builder {
     /// Starts the runtime.
     ///
     /// # Errors
-    /// If a setting is not valid, the checkpoint directory cannot be used, or the process already
-    /// holds nearly all of the limit.
+    /// If a setting is not valid, the checkpoint directory or the scheduler cannot be used, or the
+    /// process already holds nearly all of the limit.
     pub fn build(mut self) -> Result<Runtime> {
         let size = |text: &str| IntoBytes::into_bytes(text);
         let count = |text: &str| text.trim().parse().map_err(Error::invalid);
@@ -204,13 +178,21 @@ impl Builder {
 
         let (budget, monitor) = budget(limit, self.limit_scope, threads)?;
         let store = Store::new(spill_dir, spill_limit);
-        let parts =
-            Parts { budget, store, threads, limit, monitor, run, observers: self.observers };
-        Runtime::start_with(parts, scheduler.unwrap_or_default())
+        let shared_dir =
+            self.shared_dir.or_else(|| variable("TIDEMILL_SHARED_DIR").map(PathBuf::from));
+        let observers = self.observers;
+        let parts = Parts { budget, store, threads, limit, monitor, run, observers, shared_dir };
+        let runtime = Runtime::start_with(parts, scheduler.unwrap_or_default())?;
+        runtime.post()?;
+        Ok(runtime)
     }
 }
 
-fn budget(limit: u64, scope: LimitScope, threads: usize) -> Result<(Budget, Option<Monitor>)> {
+pub(crate) fn budget(
+    limit: u64,
+    scope: LimitScope,
+    threads: usize,
+) -> Result<(Budget, Option<Monitor>)> {
     let whole = scope == LimitScope::Process;
     let headroom = if whole { Monitor::headroom(limit, threads) } else { 0 };
     let budget = Budget::new(limit.saturating_sub(headroom));
@@ -226,7 +208,7 @@ fn budget(limit: u64, scope: LimitScope, threads: usize) -> Result<(Budget, Opti
     Ok((budget, monitor))
 }
 
-fn variable(name: &str) -> Option<std::ffi::OsString> {
+pub(crate) fn variable(name: &str) -> Option<std::ffi::OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 

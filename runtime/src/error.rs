@@ -4,6 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
+use serde::{Deserialize, Serialize};
+
 /// A result with Tidemill's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -16,7 +18,7 @@ pub(crate) fn pause_after(hiccups: u8) -> std::time::Duration {
 }
 
 /// What kind of thing went wrong.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A wrong name, shape, type or setting.
@@ -45,6 +47,10 @@ pub enum ErrorKind {
     Deadline,
     /// The job's group has as many jobs as it may. Try again later.
     Busy,
+    /// A task's worker process ended, again and again.
+    Crash,
+    /// Worker processes cannot be started, or their cluster cannot be reached.
+    Scheduler,
 }
 
 /// An error that is cheap to clone. It prints as its chain of causes, outermost first.
@@ -119,7 +125,7 @@ impl Error {
     }
 
     /// The error at the root of the chain, if it is an `E`: an [`io::Error`], say, or the one that
-    /// your own function returned.
+    /// your own function returned. Of an error in another process, only an `io::Error` comes along.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match &self.chain().last()?.cause {
             Cause::Theirs(error) => error.downcast_ref(),
@@ -192,7 +198,7 @@ impl std::error::Error for Error {}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
-        Self::wrap(ErrorKind::Io, error)
+        error.downcast().unwrap_or_else(|error| Self::wrap(ErrorKind::Io, error))
     }
 }
 
@@ -201,11 +207,43 @@ impl From<tidemill_spill::Error> for Error {
         use tidemill_spill::Error::*;
         let kind = match error {
             OverBudget { .. } | Allocation { .. } => ErrorKind::Memory,
-            DiskLimit { .. } | SpillQuota { .. } | Disk { .. } | Damaged { .. } => ErrorKind::Spill,
+            DiskLimit { .. } | SpillQuota { .. } | Disk { .. } | Shelf { .. } | Damaged { .. } => {
+                ErrorKind::Spill
+            }
             Checkpoint { .. } => ErrorKind::Checkpoint,
             Encode(_) | Decode(_) => ErrorKind::Serialize,
         };
         Self::wrap(kind, error)
+    }
+}
+
+/// An error on its way to another process.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SentError {
+    kind: ErrorKind,
+    message: String,
+    os_error: Option<i32>,
+    may_pass: bool,
+}
+
+impl From<Error> for SentError {
+    fn from(error: Error) -> Self {
+        let os_error = error.downcast_ref().and_then(io::Error::raw_os_error);
+        Self {
+            kind: error.kind(),
+            message: error.to_string(),
+            os_error,
+            may_pass: error.may_pass(),
+        }
+    }
+}
+
+impl From<SentError> for Error {
+    fn from(SentError { kind, message, os_error, may_pass }: SentError) -> Self {
+        let root = os_error.map(io::Error::from_raw_os_error);
+        let root = root.or_else(|| may_pass.then(|| io::ErrorKind::Interrupted.into()));
+        let cause = root.map_or(Cause::None, |root| Cause::Theirs(Box::new(root)));
+        Self(Arc::new(Link { kind, message, cause }))
     }
 }
 

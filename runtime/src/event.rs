@@ -40,7 +40,9 @@ pub enum Event<'a> {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Work<'a> {
-    /// Workers are numbered from 0. There are about as many as the runtime has threads.
+    /// The Dask worker that it ran on, if it ran on a cluster.
+    pub host: Option<&'a str>,
+    /// Each host's workers are numbered from 0. There are about as many as it has threads.
     pub worker: usize,
     /// Whose work it was.
     pub job: JobId,
@@ -54,6 +56,8 @@ pub struct Work<'a> {
     pub start: Duration,
     /// How long it took.
     pub duration: Duration,
+    /// How long ago it ended. A cluster tells of its work only when a batch of tasks is over.
+    pub age: Duration,
     /// The parts of that which were not computing.
     pub activities: Activities,
 }

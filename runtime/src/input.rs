@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::ErrorKind;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::storage::{self, Opened, objects};
 use crate::{Activity, Error, Result, fingerprint};
 
 /// A file as it was when its metadata was read. It holds no descriptor, so a graph may have any
@@ -20,7 +21,7 @@ pub struct InputFile {
 }
 
 /// What tells one content of a file from the next.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct State {
     len: u64,
     modified: (i64, i64),
@@ -35,9 +36,26 @@ impl State {
         Self { len: found.len(), modified, changed }
     }
 
+    #[cfg(feature = "cloud")]
+    pub fn of_object(len: u64, seconds: i64, tag: u64) -> Self {
+        Self { len, modified: (seconds, tag as i64), changed: (0, 0) }
+    }
+
+    #[cfg(feature = "cloud")]
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
     /// Stands for what is at `path`: nothing, a file, or a directory with all its files. `None` if a
     /// directory cannot be read, or has more than `entries_max` entries below it.
     pub fn of_all(path: &Path, entries_max: usize) -> Option<u128> {
+        if storage::is_url(path) {
+            let is_listed = !storage::is_web(path);
+            return fingerprint::of(&(
+                path,
+                is_listed.then(|| objects::list_all(path, entries_max).ok())??,
+            ));
+        }
         let (mut paths, mut left, mut sum) = (vec![path.to_owned()], entries_max, 1u128);
         while let Some(path) = paths.pop() {
             match path.metadata() {
@@ -101,15 +119,36 @@ impl InputFile {
     ///
     /// # Errors
     /// If it cannot be opened, or is not a file.
-    pub fn new(path: &Path) -> Result<(Self, File)> {
+    pub fn new(path: &Path) -> Result<(Self, Opened)> {
+        let missing = || Error::io("open", path, std::io::Error::from_raw_os_error(libc::ENOENT));
+        Self::find(path)?.ok_or_else(missing)
+    }
+
+    /// Like [`new`](Self::new), but `None` if there is nothing of that name.
+    ///
+    /// # Errors
+    /// As for that.
+    pub fn find(path: &Path) -> Result<Option<(Self, Opened)>> {
         let open = || {
-            // Looked at before it is opened, since opening a pipe would wait for its writer.
-            if !path.metadata()?.is_file() {
-                return Err(std::io::Error::other("it is not a file"));
+            if storage::is_url(path) {
+                let Some(state) = objects::head(path)? else { return Ok(None) };
+                let opened = Opened::of_object(objects::Download::new(path, state)?, state.len);
+                return Ok(Some((Self { path: path.into(), state }, opened)));
             }
+            // Looked at before it is opened, since opening a pipe would wait for its writer.
+            match path.metadata().map(|found| found.is_file()) {
+                Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                    return Ok(None);
+                }
+                Ok(false) => return Err(std::io::Error::other("it is not a file")),
+                is_file => is_file?,
+            };
             let file = File::open(path)?;
             let state = State::new(&file.metadata()?);
-            Ok((Self { path: std::path::absolute(path)?.into(), state }, file))
+            Ok(Some((
+                Self { path: std::path::absolute(path)?.into(), state },
+                Opened::of_file(file, state.len),
+            )))
         };
         open().map_err(|cause| Error::io("open", path, cause))
     }
@@ -120,28 +159,23 @@ impl InputFile {
     /// # Errors
     /// If there is none, or one cannot be opened.
     pub fn glob(pattern: &Path) -> Result<Vec<Self>> {
-        Self::matching(pattern, |path| !path.is_dir())?
+        Self::matching(pattern, |_, is_dir| !is_dir)?
             .iter()
             .map(|path| Ok(Self::new(path)?.0))
             .collect()
     }
 
-    /// Like [`glob`](Self::glob), for the paths alone, and with a choice among the matches.
+    /// Like [`glob`](Self::glob), for the paths alone, and with a choice among the matches, which is told whether
+    /// each is a directory.
     ///
     /// # Errors
     /// If there is none.
-    pub fn matching(pattern: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-        let text =
-            pattern.to_str().filter(|text| text.contains(['*', '?', '[']) && !pattern.exists());
-        let Some(text) = text else { return Ok(vec![pattern.into()]) };
-        let options =
-            glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let matches = glob::glob_with(text, options)
-            .map_err(|why| Error::invalid(format_args!("`{text}` is not a glob: {why}")))?;
-        let mut paths = matches
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|error| Error::wrap(crate::ErrorKind::Io, error))?;
-        paths.retain(|path| wanted(path));
+    pub fn matching(pattern: &Path, wanted: impl Fn(&Path, bool) -> bool) -> Result<Vec<PathBuf>> {
+        let Some(text) = pattern.to_str().filter(|_| storage::is_glob(pattern)) else {
+            return Ok(vec![pattern.into()]);
+        };
+        let found = storage::glob(text)?.into_iter().filter(|(path, is_dir)| wanted(path, *is_dir));
+        let paths = Vec::from_iter(found.map(|(path, _)| path));
         if paths.is_empty() {
             return Err(std::io::Error::new(
                 ErrorKind::NotFound,
@@ -156,7 +190,23 @@ impl InputFile {
     ///
     /// # Errors
     /// If it cannot be opened, or has changed.
-    pub fn open(&self) -> Result<File> {
+    pub fn open(&self) -> Result<Opened> {
+        if !storage::is_url(self.path()) {
+            return self.verify();
+        }
+        // Each response shows whether it has changed.
+        let download = objects::Download::new(self.path(), self.state);
+        Ok(Opened::of_object(
+            download.map_err(|cause| Error::io("open", self.path(), cause))?,
+            self.size(),
+        ))
+    }
+
+    /// Like [`open`](Self::open), and makes sure now that it has not changed, even if nothing is read.
+    ///
+    /// # Errors
+    /// As for that.
+    pub fn verify(&self) -> Result<Opened> {
         match Self::new(self.path())? {
             (now, file) if now == *self => Ok(file),
             _ => Err(Error::new(
@@ -198,7 +248,7 @@ impl InputFile {
     ///
     /// # Errors
     /// If the file ends too soon, or cannot be read.
-    pub fn read_at(&self, file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
+    pub fn read_at(&self, file: &Opened, bytes: &mut [u8], offset: u64) -> Result<()> {
         Activity::Read.time(|| file.read_exact_at(bytes, offset)).map_err(|cause| {
             match cause.kind() {
                 ErrorKind::UnexpectedEof => {

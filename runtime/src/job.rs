@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use tidemill_spill::Account;
 
 use crate::checkpoint::{self, Journal};
-use crate::engine::{Engine, Seat, TaskCounts};
+use crate::engine::{Engine, Post, Seat, TaskCounts};
 use crate::error::drop_guarded;
 use crate::graph::Given;
 use crate::group::Place;
@@ -73,6 +73,7 @@ pub(crate) struct JobCell {
     pub engine: Arc<Engine>,
     pub account: Account,
     pub standing: Standing,
+    pub post: Post,
     pub deadline: Option<Instant>,
     submitted: Instant,
     /// If it has a checkpoint, until it ends.
@@ -115,6 +116,7 @@ impl Job {
         runtime: &Runtime,
         graph: Result<Graph>,
         standing: Standing,
+        post: Post,
         deadline: Option<Instant>,
     ) -> Self {
         let (engine, group) = (runtime.engine().clone(), standing.group.as_ref());
@@ -127,19 +129,17 @@ impl Job {
             };
         let span = tracing::debug_span!("job", %id, group = group.map(|group| group.quota.name()));
         let cell = Arc::new(JobCell {
-            id,
-            account: engine.budget.account_under(id.0, group.map(|group| group.quota.clone())),
-            engine,
-            standing,
+            post,
             deadline,
-            submitted: Instant::now(),
             journal: Mutex::new(runtime.run().map(|_| Arc::default())),
-            started: false.into(),
-            aborted: false.into(),
             life: Mutex::new(Life { place, span: Some(span), ..Life::default() }),
+            ..JobCell::new(id, engine, standing)
         });
-        let in_time = |graph| cell.engine.keep_deadline(&cell).map(|()| graph);
-        match graph.and_then(in_time) {
+        let ready = |mut graph| {
+            cell.post.address(&mut graph, &cell)?;
+            cell.engine.keep_deadline(&cell).map(|()| graph)
+        };
+        match graph.and_then(ready) {
             Err(error) => cell.settle(Err(error), (0, 0)),
             Ok(graph) if on_caller => cell.run_here(graph),
             Ok(graph) => cell.hold(graph),
@@ -257,6 +257,23 @@ impl Drop for Handle {
 }
 
 impl JobCell {
+    pub fn new(id: JobId, engine: Arc<Engine>, standing: Standing) -> Self {
+        let quota = standing.group.as_ref().map(|group| group.quota.clone());
+        Self {
+            id,
+            account: engine.budget.account_under(id.0, quota),
+            engine,
+            standing,
+            post: Post::Here,
+            deadline: None,
+            submitted: Instant::now(),
+            journal: Mutex::default(),
+            started: false.into(),
+            aborted: false.into(),
+            life: Mutex::default(),
+        }
+    }
+
     /// Launches the graph as soon as the jobs that it awaits have finished, or one has failed.
     fn hold(self: &Arc<Self>, graph: Graph) {
         let awaited: SmallVec<[_; 2]> = graph.awaited().map(|job| job.0.cell.clone()).collect();

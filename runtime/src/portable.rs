@@ -17,6 +17,7 @@ use foldhash::fast::FixedState;
 use serde::de::{DeserializeOwned, Error as _};
 use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_bytes::ByteBuf;
 use tidemill_spill::codec;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
@@ -84,7 +85,7 @@ impl<D: ?Sized> Deref for Portable<D> {
 static ANCHOR: u8 = 0;
 
 thread_local! {
-    /// Whether this thread is inside [`open`], whose caller vouches for the bytes.
+    /// Whether this thread is inside [`decode`], whose caller vouches for the bytes.
     static VOUCHED: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -100,7 +101,7 @@ impl<D: ?Sized> Serialize for Portable<D> {
         }
         let mut data = Vec::new();
         self.data.encode(&mut data).map_err(failed)?;
-        (self.code(), data).serialize(serializer)
+        (self.code(), ByteBuf::from(data)).serialize(serializer)
     }
 }
 
@@ -109,12 +110,15 @@ impl<'de, D: ?Sized> Deserialize<'de> for Portable<D> {
         if !VOUCHED.get() {
             return Err(De::Error::custom("a function can be decoded only as part of a stage"));
         }
-        let (offset, data) = <(usize, Vec<u8>)>::deserialize(deserializer)?;
+        let (offset, data) = <(usize, ByteBuf)>::deserialize(deserializer)?;
         let address = (&raw const ANCHOR as usize).wrapping_add(offset) as *const ();
-        // SAFETY: `open` has checked that this executable wrote these bytes, and its caller vouches
-        // that they are not forged, so the offset is that of a `Decode<D>`.
+        // SAFETY: the caller of `decode` vouches that this executable wrote these bytes, so the offset
+        // is that of a `Decode<D>`.
         let decode = unsafe { std::mem::transmute::<*const (), Decode<D>>(address) };
-        decode(&data).map_err(De::Error::custom)
+        decode(&data).map_err(|error| match error {
+            tidemill_spill::Error::Decode(message) => De::Error::custom(message),
+            other => De::Error::custom(other),
+        })
     }
 }
 
@@ -157,7 +161,8 @@ impl<F> Serialize for Function<F> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if size_of::<F>() > 0 || std::mem::needs_drop::<F>() {
             return Err(S::Error::custom(format_args!(
-                "the closure at {} captures values",
+                "the closure at {} captures values, which cannot go to another process; \
+                 pass them as arguments, as `map_with` does",
                 self.location
             )));
         }
@@ -172,7 +177,7 @@ impl<'de, F> Deserialize<'de> for Function<F> {
             return Err(D::Error::custom("a function can be decoded only as part of a stage"));
         }
         <()>::deserialize(deserializer)?;
-        // SAFETY: `F` has no bytes and nothing to drop, and the caller of `open` vouches that a value
+        // SAFETY: `F` has no bytes and nothing to drop, and the caller of `decode` vouches that a value
         // of it was serialized.
         Ok(Self { function: unsafe { std::mem::zeroed() }, location: Location::caller() })
     }
@@ -204,12 +209,17 @@ impl<'de, T> Deserialize<'de> for Local<T> {
     }
 }
 
+/// A path to this program, which other processes can use too.
+pub(crate) fn executable() -> Result<std::path::PathBuf> {
+    // The link reaches the running image even after the file was replaced.
+    let link = || format!("/proc/{}/exe", std::process::id()).into();
+    Ok(if cfg!(target_os = "linux") { link() } else { std::env::current_exe()? })
+}
+
 pub(crate) fn executable_hash() -> Result<u128> {
     static HASH: OnceLock<Result<u128>> = OnceLock::new();
     let hash = || {
-        let linux = cfg!(target_os = "linux");
-        // The link reaches the running image even after the file was replaced.
-        let path = if linux { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let path = executable()?;
         let mut file = std::fs::File::open(&path).map_err(|e| Error::io("read", &path, e))?;
         let (mut hasher, mut block) = (Xxh3::new(), vec![0; 1 << 16]);
         while let len @ 1.. = file.read(&mut block)? {
@@ -242,8 +252,17 @@ pub(crate) unsafe fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if *executable != executable_hash()?.to_le_bytes() {
         return Err(refuse("the stage was encoded by another executable"));
     }
+    // SAFETY: the hash shows that this executable wrote them, unless they are forged.
+    unsafe { decode(body) }
+}
+
+/// Decodes a value that may hold functions.
+///
+/// # Safety
+/// This executable must have encoded the bytes from a `T`.
+pub(crate) unsafe fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let outer = VOUCHED.replace(true);
-    let value = crate::error::catch_panic(|| Ok(codec::decode(body)?));
+    let value = crate::error::catch_panic(|| Ok(codec::decode(bytes)?));
     VOUCHED.set(outer);
     value
 }

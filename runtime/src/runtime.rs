@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 use tidemill_spill::Bytes;
 
 use crate::checkpoint::Run;
-use crate::engine::{Engine, Parts, Seat, System};
+use crate::engine::{Engine, Parts, Post, Seat, System};
 use crate::group::{Group, GroupBuilder, GroupUsage};
 use crate::job::JobCell;
 use crate::machine::Standing;
+use crate::plan::Means;
 use crate::{Builder, Collection, Future, Graph, Job, Lazy, Plan, Result, Scheduler, Stats};
 
 /// Runs jobs on one memory budget.
@@ -69,6 +70,7 @@ impl Runtime {
             return Ok(runtime);
         }
         if let Some(seat) = Seat::current() {
+            seat.uplink.iter().for_each(|uplink| uplink.make_room_for_jobs(&seat));
             return Self::of_job(&seat.job);
         }
         let mut default = DEFAULT.lock();
@@ -86,14 +88,15 @@ impl Runtime {
     /// The handle whose jobs have the same terms as `job`.
     pub(crate) fn of_job(job: &JobCell) -> Result<Self> {
         let Standing { priority, on_caller, group, .. } = job.standing.clone();
-        let scheduler = if on_caller { Scheduler::Sync } else { Scheduler::Threads };
+        let scheduler = if on_caller { Scheduler::Sync } else { job.post.scheduler() };
         let owner = job.engine.owner.upgrade().ok_or_else(crate::Error::cancelled)?;
         let saves = job.journal().is_some();
         Ok(Self { owner, scheduler, priority, group, deadline: job.deadline, saves })
     }
 
     /// The [current](Self::current) runtime, or else a new one that is not made the default. It is for small jobs
-    /// that a library runs by itself, such as reading a file's labels. No checkpoint saves them.
+    /// that a library runs by itself, such as reading a file's labels. They run in this process, and no
+    /// checkpoint saves them.
     ///
     /// # Errors
     /// If it has to be built and cannot be.
@@ -102,10 +105,11 @@ impl Runtime {
             || Seat::current().is_some()
             || DEFAULT.lock().is_some();
         if exists {
-            Ok(Self::current()?.with_checkpoint(false))
+            Ok(Self::current()?.here().with_checkpoint(false))
         } else {
             Self::builder()
                 .limit_scope(crate::LimitScope::Ledger)
+                .scheduler(Scheduler::Threads)
                 .progress(false)
                 .no_checkpoint()
                 .build()
@@ -135,6 +139,16 @@ impl Runtime {
     #[must_use]
     pub fn with_scheduler(&self, scheduler: Scheduler) -> Self {
         Self { scheduler, ..self.clone() }
+    }
+
+    /// The same runtime, whose jobs run in this process.
+    #[must_use]
+    pub fn here(&self) -> Self {
+        if self.scheduler.is_remote() {
+            self.with_scheduler(Scheduler::Threads)
+        } else {
+            self.clone()
+        }
     }
 
     /// The same runtime, whose jobs have another priority. Higher goes first; the default is 0.
@@ -205,14 +219,18 @@ impl Runtime {
     /// Starts computing a lazy value in the background. On the [`Sync`](Scheduler::Sync) scheduler
     /// it is computed before this returns.
     pub fn submit<L: Lazy>(&self, lazy: L) -> Future<L::Output> {
-        let mut plan = self.plan();
+        let post = match self.post() {
+            Ok(post) => post,
+            Err(error) => return Future::new(self.launch(Err(error)), None, L::IS_VALUE),
+        };
+        let mut plan = self.plan_for(&post);
         lazy.declare(&mut plan);
         match lazy.lower(&mut plan) {
             Ok(finish) => {
                 // It may hold the last handles on futures, whose values can then be moved.
                 let graph = plan.into_graph();
                 drop(lazy);
-                Future::new(self.launch(Ok(graph)), Some(finish), L::IS_VALUE)
+                Future::new(self.launch(Ok((graph, post))), Some(finish), L::IS_VALUE)
             }
             Err(error) => Future::new(self.launch(Err(error)), None, L::IS_VALUE),
         }
@@ -230,17 +248,36 @@ impl Runtime {
     /// Starts a graph that was built by hand.
     pub fn start(&self, graph: Graph) -> Job {
         self.engine().measure_at_rest();
-        self.launch(Ok(graph))
+        self.launch(self.post().map(|post| (graph, post)))
     }
 
     /// An empty plan for this runtime's memory and threads.
     pub fn plan(&self) -> Plan {
+        // A scheduler that cannot be used says so when the graph is started.
+        self.plan_for(&self.post().unwrap_or_default())
+    }
+
+    fn plan_for(&self, post: &Post) -> Plan {
         self.engine().measure_at_rest();
         let most = self.group.as_ref().map_or(u64::MAX, |group| group.quota.memory_limit());
         let (engine, run) = (self.engine(), self.run());
         let capacity = engine.budget.capacity().min(most);
         let capacity = run.map_or(capacity, |run| run.checkpoint.steady(capacity));
-        Plan::new(capacity, engine.limit.min(most), engine.threads, run.is_some())
+        let here = Means {
+            capacity,
+            capacity_here: capacity,
+            share: engine.limit.min(most) / engine.threads as u64,
+            threads: engine.threads,
+            has_checkpoint: run.is_some(),
+            is_remote: self.scheduler.is_remote(),
+            is_distributed: false,
+        };
+        Plan::new(post.means(here))
+    }
+
+    /// The way to this handle's workers, which are set up if they have not been.
+    pub(crate) fn post(&self) -> Result<Post> {
+        Post::open(self.engine(), &self.scheduler)
     }
 
     pub(crate) fn run(&self) -> Option<&Run> {
@@ -259,7 +296,7 @@ impl Runtime {
 
     /// Where this handle's jobs run.
     pub fn scheduler(&self) -> Scheduler {
-        self.scheduler
+        self.scheduler.clone()
     }
 
     /// The totals so far.
@@ -271,12 +308,19 @@ impl Runtime {
         &self.owner.0.engine
     }
 
-    fn launch(&self, graph: Result<Graph>) -> Job {
-        let depth = Seat::current().map_or(0, |seat| seat.job.standing.depth + 1);
-        let on_caller = self.scheduler == Scheduler::Sync;
-        let standing =
-            Standing { priority: self.priority, depth, on_caller, group: self.group.clone() };
-        Job::start(self, graph, standing, self.deadline)
+    fn launch(&self, graph: Result<(Graph, Post)>) -> Job {
+        let (graph, post) = match graph {
+            Ok((graph, post)) => (Ok(graph), post),
+            Err(error) => (Err(error), Post::Here),
+        };
+        let standing = Standing {
+            priority: self.priority,
+            depth: Seat::current().map_or(0, |seat| seat.job.standing.depth + 1),
+            on_caller: self.scheduler == Scheduler::Sync,
+            lane: post.lane(),
+            group: self.group.clone(),
+        };
+        Job::start(self, graph, standing, post, self.deadline)
     }
 }
 

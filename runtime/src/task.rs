@@ -127,7 +127,8 @@ impl Task {
 
     /// The most that any task could lease.
     pub fn capacity(&self) -> u64 {
-        self.seat.job.account.capacity()
+        let own = || self.seat.job.account.capacity();
+        self.seat.uplink.as_ref().and_then(|uplink| uplink.capacity()).unwrap_or_else(own)
     }
 
     /// Leases memory for the kernel's own use.
@@ -209,7 +210,10 @@ impl Task {
     /// If the stage has no such port.
     pub fn emit(&self, port: u32, content: Content) {
         let id = self.next_id(port);
-        self.outbox.borrow_mut().held.push((id, content));
+        match &self.seat.uplink {
+            Some(uplink) => uplink.send(port, &ChunkRef::new(id, content)),
+            None => self.outbox.borrow_mut().held.push((id, content)),
+        }
     }
 
     /// Makes a chunk for the task's own later use, which may be spilled meanwhile.
@@ -220,12 +224,14 @@ impl Task {
         let id = ChunkId { stage: self.role().id.0, task: self.index, port: u32::MAX, sequence: 0 };
         let store = &self.seat.engine().store;
         // The chunk takes its memory with it, so the task has to get as much again.
-        Ok(match self.seat.grow(content.lease().bytes()) {
-            Ok(lease) => {
+        // No one would spill it in a worker process.
+        let is_watched = self.seat.uplink.is_none();
+        Ok(match is_watched.then(|| self.seat.grow(content.lease().bytes())) {
+            Some(Ok(lease)) => {
                 self.seat.allowance.add(lease);
                 store.insert(id, content, Need::Later)
             }
-            Err(_) => {
+            _ => {
                 let chunk = ChunkRef::new(id, content);
                 Activity::Spill.time(|| store.spill(&chunk))?;
                 chunk
@@ -239,12 +245,16 @@ impl Task {
     /// If the stage has no such port.
     pub fn forward(&self, port: u32, chunk: ChunkRef) {
         self.next_id(port);
+        if let Some(uplink) = &self.seat.uplink {
+            return uplink.send(port, &chunk);
+        }
         self.publish();
         self.outbox.borrow_mut().sent.push((port, chunk));
     }
 
     /// Keeps this attempt out of the checkpoint, since its result depends on more than its fingerprint says.
     pub fn leave_unsaved(&self) {
+        self.seat.uplink.iter().for_each(|uplink| uplink.is_unsaved.set(true));
         self.outbox.borrow_mut().saver = None;
     }
 
@@ -257,6 +267,7 @@ impl Task {
         if graph.awaited().next().is_some() {
             return Err(Error::invalid("a continuation cannot wait for another job"));
         }
+        self.cell().post.address(&mut graph, self.cell())?;
         checkpoint::resume(&mut graph, self)?;
         self.outbox.borrow_mut().continuation =
             Some(Flow::prepare(graph, self.seat.allowance.account())?);

@@ -15,7 +15,7 @@ pub struct Budget(Arc<Ledger>);
 
 #[derive(Debug)]
 struct Ledger {
-    total: u64,
+    total: AtomicU64,
     outside: AtomicU64,
     leased: AtomicU64,
     pool: Pool,
@@ -24,7 +24,7 @@ struct Ledger {
 impl Budget {
     /// A budget of `bytes`.
     pub fn new(bytes: u64) -> Self {
-        let total = bytes.min(i64::MAX as u64 / 2);
+        let total = bytes.min(i64::MAX as u64 / 2).into();
         Self(Arc::new(Ledger { total, outside: 0.into(), leased: 0.into(), pool: Pool::default() }))
     }
 
@@ -40,7 +40,18 @@ impl Budget {
 
     /// The most that can be leased at once: the total, less what is held [outside](Self::outside).
     pub fn capacity(&self) -> u64 {
-        self.0.total.saturating_sub(self.outside())
+        self.0.total.load(Relaxed).saturating_sub(self.outside())
+    }
+
+    /// Makes the total so much larger or smaller, as when a part of it goes to another process.
+    ///
+    /// # Panics
+    /// If that is more than there is.
+    pub fn resize(&self, by: i64) {
+        let resized =
+            self.0.total.try_update(Relaxed, Relaxed, |total| total.checked_add_signed(by));
+        resized.expect("a budget is never negative");
+        self.trim();
     }
 
     /// Memory that the process holds without a lease, as last reported.

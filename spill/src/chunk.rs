@@ -49,6 +49,9 @@ pub struct Value {
     pub lease: Lease,
 }
 
+/// A value that has come from another process, which each reader decodes for itself.
+struct Encoding(Vec<u8>);
+
 /// What a chunk holds while it is in memory.
 #[derive(Debug)]
 pub enum Content {
@@ -72,6 +75,19 @@ impl Content {
         !matches!(self, Self::Value(Value { encoder: None, .. }))
     }
 
+    pub(crate) fn encoded(bytes: Vec<u8>, lease: Lease) -> Self {
+        let encoder: Encoder = |value, out| {
+            let Encoding(bytes) = value.downcast_ref().expect("stored with its own encoder");
+            out.write_all(bytes).map_err(|e| Error::Encode(e.to_string()))
+        };
+        Self::Value(Value { value: Box::new(Encoding(bytes)), encoder: Some(encoder), lease })
+    }
+
+    fn encoding(&self) -> Option<&[u8]> {
+        let Self::Value(Value { value, .. }) = self else { return None };
+        value.downcast_ref().map(|Encoding(bytes)| &bytes[..])
+    }
+
     pub(crate) fn lease_mut(&mut self) -> &mut Lease {
         match self {
             Self::Bytes(buffer) => buffer.lease_mut(),
@@ -83,7 +99,9 @@ impl Content {
         match self {
             Self::Bytes(buffer) => out.write_all(buffer).map_err(|e| Error::Encode(e.to_string())),
             Self::Value(Value { value, encoder: Some(encode), .. }) => encode(&**value, out),
-            Self::Value(_) => Err(Error::Encode("it is held in memory only".into())),
+            Self::Value(_) => {
+                Err(Error::Encode("it holds data that cannot leave this process".into()))
+            }
         }
     }
 }
@@ -231,10 +249,11 @@ impl ChunkRef {
         }))
     }
 
-    /// Takes the content out, if this is the only handle and the chunk is resident and unpinned.
+    /// Takes the content out, if this is the only handle and the chunk is resident, unpinned and
+    /// not a value that has yet to be decoded.
     pub fn into_content(self) -> Result<Content, Self> {
         let mut cell = Arc::try_unwrap(self.0).map_err(Self)?;
-        let whole = matches!(cell.place.get_mut(), Place::Memory(c) if Arc::strong_count(c) == 1);
+        let whole = matches!(cell.place.get_mut(), Place::Memory(own) if Arc::strong_count(own) == 1 && own.encoding().is_none());
         if !whole {
             return Err(Self(Arc::new(cell)));
         }
@@ -262,13 +281,22 @@ impl ChunkRef {
         *self.0.place.lock() = Place::Disk(record);
     }
 
+    /// Where it is on disk, even if it is in memory too.
+    pub(crate) fn record(&self) -> Option<Arc<Record>> {
+        match &*self.0.place.lock() {
+            Place::Disk(record) => Some(record.clone()),
+            Place::Memory(_) => self.copy(),
+        }
+    }
+
     pub(crate) fn copy(&self) -> Option<Arc<Record>> {
         self.0.copy.get().cloned()
     }
 
     pub(crate) fn set_copy(&self, record: Record) {
         let copy = self.0.copy.get_or_init(|| Arc::new(record));
-        if !self.is_resident() {
+        // One on a shelf stays where other machines can read it.
+        if !self.is_resident() && self.record().is_some_and(|own| own.segment().file().is_some()) {
             self.move_to(copy.clone());
         }
     }
@@ -303,24 +331,24 @@ enum Pin {
 }
 
 impl Pinned {
-    /// The raw bytes, or a spilled value's encoding; empty for a value that is in memory. A whole
+    /// The raw bytes, or the encoding of a value that [is not at hand](Self::value). A whole
     /// chunk is aligned for any number type.
     pub fn bytes(&self) -> &[u8] {
         match &self.0 {
             Pin::Memory(content, range) => match &**content {
                 Content::Bytes(buffer) => &buffer[range.clone()],
-                Content::Value(_) => &[],
+                Content::Value(_) => content.encoding().unwrap_or_default(),
             },
             Pin::Disk(mapped) => mapped.bytes(),
         }
     }
 
-    /// The value, if the chunk is one and is in memory.
+    /// The value, if the chunk is one and has been neither spilled nor sent.
     pub fn value(&self) -> Option<&(dyn Any + Send + Sync)> {
         match &self.0 {
             Pin::Memory(content, _) => match &**content {
-                Content::Value(value) => Some(&*value.value),
-                Content::Bytes(_) => None,
+                Content::Value(value) if content.encoding().is_none() => Some(&*value.value),
+                _ => None,
             },
             Pin::Disk(_) => None,
         }

@@ -9,10 +9,11 @@ use parking_lot::Mutex;
 
 use crate::record::Record;
 use crate::segment::Segment;
+use crate::transfer::Shelf;
 use crate::{ChunkId, Content, Error, Result};
 
 /// Large, so that terabytes of spill take few descriptors. Freed ranges take no disk.
-const SEGMENT_BYTES_MAX: u64 = 16 << 30;
+pub(crate) const SEGMENT_BYTES_MAX: u64 = 16 << 30;
 
 /// How much of the spill directory is used.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -25,12 +26,22 @@ pub struct DiskUsage {
     pub written_bytes: u64,
 }
 
+/// Whose segments a disk holds. Only the spill directory's give back a record's room by itself.
+#[derive(Debug, Default)]
+pub(crate) enum Kind {
+    #[default]
+    Spill,
+    Checkpoint,
+    /// Another process's.
+    Borrowed,
+    Shelf(Arc<dyn Shelf>),
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Disk {
     dir: OnceLock<PathBuf>,
     limit: OnceLock<u64>,
-    /// Whether it is a checkpoint's, whose records outlive their chunks.
-    pub is_durable: bool,
+    pub kind: Kind,
     bytes: AtomicU64,
     peak_bytes: AtomicU64,
     written_bytes: AtomicU64,
@@ -48,7 +59,17 @@ impl Disk {
     }
 
     pub fn of_checkpoint(dir: PathBuf) -> Self {
-        Self { is_durable: true, ..Self::new(Some(dir), Some(u64::MAX)) }
+        Self { kind: Kind::Checkpoint, ..Self::new(Some(dir), Some(u64::MAX)) }
+    }
+
+    pub fn of_shelf(shelf: Arc<dyn Shelf>) -> Self {
+        let dir = shelf.path().into();
+        Self { kind: Kind::Shelf(shelf), ..Self::new(Some(dir), Some(u64::MAX)) }
+    }
+
+    /// Another process's spill directory, of which so much is `used`.
+    pub fn borrowed(dir: PathBuf, used: u64, limit: u64) -> Self {
+        Self { kind: Kind::Borrowed, bytes: used.into(), ..Self::new(Some(dir), Some(limit)) }
     }
 
     pub fn dir(&self) -> &Path {
@@ -68,22 +89,33 @@ impl Disk {
     }
 
     pub fn write(self: &Arc<Self>, id: ChunkId, content: &Content) -> Result<Record> {
-        let reused = std::iter::from_fn(|| self.open.lock().pop()).find_map(|weak| weak.upgrade());
-        let segment = reused.map_or_else(|| self.create_segment(), Ok)?;
-        let quota = content.lease().account().quota().cloned();
-        // A segment whose write failed may end out of alignment, and is not written to again.
+        let (segment, quota) = (self.take_segment()?, content.lease().account().quota().cloned());
         let record = Record::write(&segment, id, quota, |out| content.write(out))?;
-        if segment.end() < SEGMENT_BYTES_MAX {
-            self.open.lock().push(Arc::downgrade(&segment));
-        }
+        self.put_back(&segment);
         Ok(record)
     }
 
-    pub fn claim(&self, bytes: u64) -> Result<()> {
-        let limit = *self.limit.get_or_init(|| {
+    /// A segment that no one else writes to.
+    pub fn take_segment(self: &Arc<Self>) -> Result<Arc<Segment>> {
+        let reused = std::iter::from_fn(|| self.open.lock().pop()).find_map(|weak| weak.upgrade());
+        reused.map_or_else(|| self.create_segment().map_err(|cause| self.error(cause)), Ok)
+    }
+
+    pub fn put_back(&self, segment: &Arc<Segment>) {
+        if matches!(self.kind, Kind::Spill) && segment.end() < SEGMENT_BYTES_MAX {
+            self.open.lock().push(Arc::downgrade(segment));
+        }
+    }
+
+    pub fn limit(&self) -> u64 {
+        *self.limit.get_or_init(|| {
             let space = rustix::fs::statvfs(self.dir());
             space.map_or(u64::MAX, |space| space.f_bavail.saturating_mul(space.f_frsize) / 10 * 9)
-        });
+        })
+    }
+
+    pub fn claim(&self, bytes: u64) -> Result<()> {
+        let limit = self.limit();
         let fits = |used: u64| Some(used + bytes).filter(|&sum| sum <= limit);
         let Ok(before) = self.bytes.try_update(Relaxed, Relaxed, fits) else {
             return Err(Error::DiskLimit { dir: self.dir().into(), limit });
@@ -99,14 +131,23 @@ impl Disk {
 
     pub fn error(&self, cause: io::Error) -> Error {
         let dir = self.dir().into();
-        if self.is_durable { Error::Checkpoint { dir, cause } } else { Error::Disk { dir, cause } }
+        match self.kind {
+            Kind::Checkpoint => Error::Checkpoint { dir, cause },
+            Kind::Shelf(_) => Error::Shelf { dir, cause },
+            Kind::Spill | Kind::Borrowed => Error::Disk { dir, cause },
+        }
     }
 
-    fn create_segment(self: &Arc<Self>) -> Result<Arc<Segment>> {
-        let file = std::fs::create_dir_all(self.dir())
-            .and_then(|()| tempfile::tempfile_in(self.dir()))
-            .map_err(|cause| self.error(cause))?;
-        Ok(Arc::new(Segment::new(file, self.clone())))
+    fn create_segment(self: &Arc<Self>) -> io::Result<Arc<Segment>> {
+        let id = Segment::new_id();
+        let file = match &self.kind {
+            Kind::Shelf(shelf) => shelf.create(id)?,
+            _ => std::fs::create_dir_all(self.dir())
+                .and_then(|()| tempfile::tempfile_in(self.dir()))?,
+        };
+        let segment = Segment::known_as(id, Some(file), 0, self.clone());
+        segment.is_owned.store(true, Relaxed);
+        Ok(Arc::new(segment))
     }
 }
 

@@ -33,6 +33,13 @@ pub enum Error {
     #[error("cannot use the checkpoint directory {}: {cause}", dir.display())]
     Checkpoint { dir: PathBuf, cause: io::Error },
 
+    #[error("cannot use the shared directory {}: {cause}", dir.display())]
+    Shelf {
+        dir: PathBuf,
+        #[source]
+        cause: io::Error,
+    },
+
     #[error("a segment in {} is damaged: {chunk} {fault}", dir.display())]
     Damaged { dir: PathBuf, chunk: ChunkId, fault: &'static str },
 

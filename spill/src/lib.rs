@@ -39,6 +39,7 @@ mod quota;
 mod record;
 mod segment;
 mod store;
+pub mod transfer;
 
 pub use budget::{Account, Budget};
 pub use buffer::Buffer;

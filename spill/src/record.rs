@@ -15,14 +15,13 @@
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use memmap2::Mmap;
 
 use crate::quota::DiskClaim;
 use crate::segment::Segment;
-use crate::{Account, ChunkId, Error, Lease, Quota, Result, mapping};
+use crate::{Account, Buffer, ChunkId, Error, Lease, Quota, Result, mapping};
 
 const HEADER: usize = 64;
 const BLOCK: usize = 16 << 10;
@@ -63,7 +62,10 @@ impl Record {
         quota: Option<Arc<Quota>>,
         fill: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<Self> {
-        let (start, claim) = (segment.end(), quota.map(DiskClaim::new));
+        // A write that failed may have left the end out of alignment.
+        let start = segment.end().next_multiple_of(HEADER as u64);
+        segment.extend(start - segment.end())?;
+        let claim = quota.map(DiskClaim::new);
         let mut writer = Writer {
             record: Self {
                 segment: segment.clone(),
@@ -93,6 +95,17 @@ impl Record {
         Self { segment, extent, id, len, digest, claim: None }
     }
 
+    /// Counts a record that another process has appended against this one's limits.
+    pub fn adopt(&mut self, quota: Option<Arc<Quota>>) -> Result<()> {
+        self.segment.extend(self.extent.end.saturating_sub(self.segment.end()))?;
+        self.claim = quota.map(DiskClaim::new);
+        self.claim.iter_mut().try_for_each(|claim| claim.grow(self.extent.end - self.extent.start))
+    }
+
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.segment
+    }
+
     /// What a payload of `len` takes in its segment.
     pub fn extent_bytes(len: usize) -> u64 {
         (HEADER + (len + 4 * len.div_ceil(BLOCK)).next_multiple_of(HEADER)) as u64
@@ -118,7 +131,7 @@ impl Record {
     pub fn has_its_digest(&self) -> bool {
         let mut checksums = vec![0; 4 * self.len.div_ceil(BLOCK)];
         let table = self.extent.start + (HEADER + self.len) as u64;
-        self.segment.file.read_exact_at(&mut checksums, table).is_ok()
+        self.segment.read_at(&mut checksums, table).is_ok()
             && crc32fast::hash(&checksums) == self.digest
     }
 
@@ -138,20 +151,23 @@ impl Record {
 
     /// Maps or reads the blocks that hold `range` of the payload, and verifies them.
     pub fn map(self: Arc<Self>, range: Range<usize>, lease: Lease) -> Result<Mapped> {
-        let (file, disk) = (&self.segment.file, &self.segment.disk);
+        let (file, disk) = (self.segment.file(), &self.segment.disk);
         let damaged = |fault| Error::Damaged { dir: disk.dir().into(), chunk: self.id, fault };
         let failed = |cause| disk.error(cause);
 
-        let read = |bytes: &mut [u8], at| match file.read_exact_at(bytes, at) {
+        let read = |bytes: &mut [u8], at| match self.segment.read_at(bytes, at) {
             Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(damaged("is cut short"))
             }
             read => read.map_err(failed),
         };
-        let mut found = [0; HEADER];
-        read(&mut found, self.extent.start)?;
-        if found != header(self.id, self.len) {
-            return Err(damaged("has a wrong header"));
+        // On a shelf a read is dear, and a name is never used for other content.
+        if file.is_some() {
+            let mut found = [0; HEADER];
+            read(&mut found, self.extent.start)?;
+            if found != header(self.id, self.len) {
+                return Err(damaged("has a wrong header"));
+            }
         }
 
         let payload = self.extent.start + HEADER as u64;
@@ -164,12 +180,22 @@ impl Record {
 
         let span = blocks.start * BLOCK..self.len.min(blocks.end * BLOCK);
         let (start, len) = (payload + span.start as u64, span.len());
-        let map = if len < MAPPED_BYTES_MIN {
-            let mut words = vec![0; len.div_ceil(size_of::<u128>())];
-            read(&mut bytemuck::cast_slice_mut(&mut words)[..len], start)?;
-            Pages::Copied(words)
-        } else {
-            Pages::Mapped(mapping::map(file, start, len).map_err(failed)?)
+        let map = match file {
+            _ if len < MAPPED_BYTES_MIN => {
+                let mut words = vec![0; len.div_ceil(size_of::<u128>())];
+                read(&mut bytemuck::cast_slice_mut(&mut words)[..len], start)?;
+                Pages::Copied { words, _lease: lease }
+            }
+            Some(file) => Pages::Mapped {
+                map: mapping::map(&file, start, len).map_err(failed)?,
+                _lease: lease,
+            },
+            // A mapping of a network's file is a signal when the network fails.
+            None => {
+                let mut buffer = Buffer::new(lease, len)?;
+                read(&mut buffer, start)?;
+                Pages::Fetched(buffer)
+            }
         };
         if !map.bytes()[..len]
             .chunks(BLOCK)
@@ -179,7 +205,7 @@ impl Record {
             return Err(damaged("fails its checksum"));
         }
         let range = range.start - span.start..range.end - span.start;
-        Ok(Mapped { map, range, _lease: lease, _record: self })
+        Ok(Mapped { map, range, _record: self })
     }
 
     fn extend(&mut self, len: usize) -> Result<u64> {
@@ -191,11 +217,7 @@ impl Record {
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         let offset = self.extend(bytes.len())?;
-        self.write_at(bytes, offset)
-    }
-
-    fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
-        self.segment.file.write_all_at(bytes, offset).map_err(|e| self.segment.disk.error(e))
+        self.segment.write_at(bytes, offset)
     }
 }
 
@@ -207,25 +229,26 @@ impl Drop for Record {
 
 #[derive(Debug)]
 enum Pages {
-    Mapped(Mmap),
-    Copied(Vec<u128>),
+    Mapped { map: Mmap, _lease: Lease },
+    Copied { words: Vec<u128>, _lease: Lease },
+    Fetched(Buffer),
 }
 
 impl Pages {
     fn bytes(&self) -> &[u8] {
         match self {
-            Self::Mapped(map) => map,
-            Self::Copied(words) => bytemuck::cast_slice(words),
+            Self::Mapped { map, .. } => map,
+            Self::Copied { words, .. } => bytemuck::cast_slice(words),
+            Self::Fetched(buffer) => buffer,
         }
     }
 }
 
-/// Verified bytes of a record. The fields drop in order: pages, then their lease, then the disk.
+/// Verified bytes of a record. Its pages go before its room on disk does.
 #[derive(Debug)]
 pub(crate) struct Mapped {
     map: Pages,
     range: Range<usize>,
-    _lease: Lease,
     _record: Arc<Record>,
 }
 
@@ -256,7 +279,7 @@ impl Writer {
         self.record.digest = crc32fast::hash(&self.checksums);
         self.checksums.resize((len + self.checksums.len()).next_multiple_of(HEADER) - len, 0);
         self.record.append(&self.checksums)?;
-        self.record.write_at(&header(self.record.id, len), self.record.extent.start)?;
+        self.record.segment.write_at(&header(self.record.id, len), self.record.extent.start)?;
         Ok(self.record)
     }
 }

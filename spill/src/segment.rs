@@ -1,23 +1,31 @@
-//! One append-only file. Unless it is a checkpoint's it has no name, and its freed ranges go back to
-//! the file system.
+//! One append-only file. Unless it is a checkpoint's or on a shelf it has no name, and its freed ranges
+//! go back to the file system.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use crate::Result;
-use crate::disk::Disk;
+use crate::disk::{Disk, Kind};
 
 /// File systems free whole blocks only.
 const BLOCK: u64 = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Segment {
-    pub file: File,
+    /// What other processes know it by.
+    pub id: u64,
+    /// `None` once it is on a shelf.
+    file: Mutex<Option<Arc<File>>>,
+    /// Whether it is taken off its shelf on drop.
+    pub is_owned: AtomicBool,
     pub disk: Arc<Disk>,
     /// Where the next record goes. A segment has one writer at a time.
     end: AtomicU64,
@@ -29,7 +37,47 @@ pub(crate) struct Segment {
 
 impl Segment {
     pub fn new(file: File, disk: Arc<Disk>) -> Self {
-        Self { file, disk, end: 0.into(), counted: 0.into(), freed: Mutex::default() }
+        Self::known_as(Self::new_id(), Some(file), 0, disk)
+    }
+
+    pub fn new_id() -> u64 {
+        RandomState::new().hash_one(())
+    }
+
+    /// One whose next record goes at `end`.
+    pub fn known_as(id: u64, file: Option<File>, end: u64, disk: Arc<Disk>) -> Self {
+        let (file, is_owned) = (Mutex::new(file.map(Arc::new)), false.into());
+        Self {
+            id,
+            file,
+            is_owned,
+            disk,
+            end: end.into(),
+            counted: 0.into(),
+            freed: Mutex::default(),
+        }
+    }
+
+    pub fn file(&self) -> Option<Arc<File>> {
+        self.file.lock().clone()
+    }
+
+    /// From now on it is read from its shelf.
+    pub fn close(&self) {
+        self.file.lock().take();
+    }
+
+    pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<()> {
+        match (self.file(), &self.disk.kind) {
+            (Some(file), _) => file.read_exact_at(bytes, offset),
+            (None, Kind::Shelf(shelf)) => shelf.read_at(self.id, bytes, offset),
+            (None, _) => unreachable!("only a shelf's segment is closed"),
+        }
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        let file = self.file().expect("it is closed after its last write");
+        file.write_all_at(bytes, offset).map_err(|cause| self.disk.error(cause))
     }
 
     pub fn end(&self) -> u64 {
@@ -45,7 +93,7 @@ impl Segment {
 
     /// Gives back every block that `range`, with the ranges freed before it, covers whole.
     pub fn free(&self, range: Range<u64>) {
-        if range.is_empty() || self.disk.is_durable {
+        if range.is_empty() || !matches!(self.disk.kind, Kind::Spill) {
             return;
         }
         let mut merged = range.clone();
@@ -61,7 +109,7 @@ impl Segment {
         }
         let start = merged.start.next_multiple_of(BLOCK).max(range.start / BLOCK * BLOCK);
         let end = (merged.end / BLOCK * BLOCK).min(range.end.next_multiple_of(BLOCK));
-        if start < end && punch_hole(&self.file, start, end - start) {
+        if start < end && self.file().is_some_and(|file| punch_hole(&file, start, end - start)) {
             self.counted.fetch_sub(end - start, Relaxed);
             self.disk.give_back(end - start);
         }
@@ -71,6 +119,10 @@ impl Segment {
 impl Drop for Segment {
     fn drop(&mut self) {
         self.disk.give_back(*self.counted.get_mut());
+        if let (Kind::Shelf(shelf), true) = (&self.disk.kind, *self.is_owned.get_mut()) {
+            self.close();
+            shelf.remove(self.id);
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub enum Need {
 /// The chunks that could be spilled, and the disk that they would go to.
 #[derive(Debug)]
 pub struct Store {
-    disk: Arc<Disk>,
+    pub(crate) disk: Arc<Disk>,
     later: Mutex<Residents>,
     soon: Mutex<Residents>,
 }

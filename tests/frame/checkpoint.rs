@@ -138,3 +138,16 @@ fn a_sort_that_is_killed_again_and_again_gives_the_same_file() {
         assert!(rows(&dir.path().join(unbroken)) == rows(&out));
     }
 }
+
+#[test]
+fn a_sample_never_gets_the_work_of_another_seed() {
+    let dir = tempfile::tempdir().unwrap();
+    write_trips(dir.path(), "trips.csv", 1);
+    let trips = DataFrame::read_csv(dir.path().join("trips.csv")).unwrap();
+    for (fraction, seed) in [(0.5, 1), (0.5, 2), (0.25, 2)] {
+        let (runtime, rows) = (saving(dir.path()), trips.sample(fraction, seed).unwrap().len());
+        assert_eq!(runtime.compute(&rows).unwrap(), roomy().compute(&rows).unwrap());
+        runtime.close();
+        runtime.compute(&rows).unwrap_err();
+    }
+}

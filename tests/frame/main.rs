@@ -3,12 +3,20 @@
 
 mod cases;
 mod checkpoint;
+#[cfg(all(feature = "cloud", feature = "cluster"))]
+mod cloud;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod command;
 mod convert;
 mod csv;
 mod files;
 mod memory;
 mod operations;
+#[cfg(feature = "cluster")]
+mod schedulers;
+#[cfg(feature = "cluster")]
+mod servers;
 #[path = "../support.rs"]
 #[allow(dead_code, reason = "the other tests use the rest")]
 mod support;

@@ -52,6 +52,42 @@ impl<T: Data> Bag<T> {
         })
     }
 
+    /// Like [`map`](Self::map), for a function that is given `arguments` instead of capturing them. They can
+    /// then go to other processes, and a checkpoint knows when they change.
+    ///
+    /// ```
+    /// use tidemill_bag::Bag;
+    /// use tidemill_runtime::Lazy;
+    ///
+    /// let offset = 10;
+    /// assert_eq!(Bag::range(0..2).map_with(offset, |offset, n| n + offset).compute()?, [10, 11]);
+    /// # Ok::<(), tidemill_runtime::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn map_with<A: Data, U: Data>(
+        &self,
+        arguments: A,
+        function: impl Fn(&A, T) -> U + Send + Sync + 'static,
+    ) -> Bag<U> {
+        let function = Function::new(function);
+        self.link("map", Some(function.id()), (arguments, function), |own, task, pipe, sink| {
+            pipe.run(task, &mut |item| sink((own.1)(&own.0, item)))
+        })
+    }
+
+    /// Like [`filter`](Self::filter), with `arguments` as for [`map_with`](Self::map_with).
+    #[track_caller]
+    pub fn filter_with<A: Data>(
+        &self,
+        arguments: A,
+        keep: impl Fn(&A, &T) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let keep = Function::new(keep);
+        self.link("filter", Some(keep.id()), (arguments, keep), |own, task, pipe, sink| {
+            pipe.run(task, &mut |item| if (own.1)(&own.0, &item) { sink(item) } else { Ok(()) })
+        })
+    }
+
     /// Like [`map`](Self::map), for a function that returns a `Result`. An error fails the job.
     #[track_caller]
     pub fn try_map<R: Fallible<Ok: Data>>(

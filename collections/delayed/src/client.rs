@@ -40,6 +40,7 @@ impl Client for Runtime {
         let take = delayed(move || value.lock().take().expect("it is not retried")).name("scatter");
         // Asking for its size makes room for the next one, which the caller may be about to build.
         let future = self
+            .here()
             .with_priority(i32::MAX)
             .submit(take.memory(bytes.min(self.memory_limit() / 4)).call(()));
         // An error here is the cancellation of the task that scatters, which will hear of it again.

@@ -70,6 +70,8 @@ fn in_order(task: &mut Task, inputs: &[u32]) -> SmallVec<[ChunkRef; 4]> {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Calls {
+    /// The task that the lists begin with.
+    pub first: u32,
     pub work: Vec<Work>,
     /// For each task, the input that each of its arguments comes by.
     pub inputs: Lists,
@@ -77,7 +79,7 @@ pub(crate) struct Calls {
 
 impl Kernel for Calls {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let index = task.index() as usize;
+        let index = (task.index() - self.first) as usize;
         let chunks = in_order(task, self.inputs.get(index)).into_iter();
         self.work[index].call.call(Inputs { task, chunks, leases: SmallVec::new() })
     }
@@ -89,16 +91,27 @@ impl Kernel for Calls {
         Some((0..tasks as usize).map(of).collect())
     }
 
+    fn excerpt(&self, task: u32) -> Option<Self> {
+        let inputs = [self.inputs.get(task as usize).iter().copied()].into_iter().collect();
+        Some(Self { first: task, work: vec![self.of(task).clone()], inputs })
+    }
+
     fn demand(&self, task: u32) -> Option<Demand> {
-        Some(self.work[task as usize].demand)
+        Some(self.of(task).demand)
     }
 
     fn label(&self, task: u32) -> Option<&str> {
-        Some(&self.work[task as usize].name)
+        Some(&self.of(task).name)
     }
 
     fn describe(&self, task: u32) -> Option<String> {
-        Some(self.work[task as usize].describe())
+        Some(self.of(task).describe())
+    }
+}
+
+impl Calls {
+    fn of(&self, task: u32) -> &Work {
+        &self.work[(task - self.first) as usize]
     }
 }
 

@@ -153,7 +153,7 @@ fn lower_calls(plan: &mut Plan, calls: &[&Handle]) -> Result<()> {
         "delayed calls".into()
     };
     plan.charge((size_of_val(&*work) + 16 * calls.len()) as u64);
-    let stage = Stage::new(name, tasks, Calls { work, inputs: wires.inputs });
+    let stage = Stage::new(name, tasks, Calls { first: 0, work, inputs: wires.inputs });
     plan.add(Wires::connect(wires.ports, stage).ports(ports).demand(demand).intake(Intake::Copies))
         .map(drop)
 }
@@ -198,7 +198,7 @@ fn lower_handles(plan: &mut Plan, roots: Vec<Handle>) -> Result<Port> {
     let mut wires = Wires::default();
     reads.chunks(1).for_each(|read| wires.add_task(read));
     let stage =
-        Stage::new("result", reads.len() as u32, Pick(wires.inputs)).intake(Intake::Handles);
+        Stage::new("result", reads.len() as u32, Pick(wires.inputs)).intake(Intake::Handles).here();
     Ok(plan.add(Wires::connect(wires.ports, stage))?.into())
 }
 

@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tidemill_runtime::{Data, Error, Future, Job, Plan, Port, Result};
+use tidemill_runtime::{Data, Error, Future, Job, Plan, Port, Result, Stage};
 
 use crate::delayed;
-use crate::kernel::Work;
+use crate::kernel::{Calls, Work};
 
 /// A value that a job will compute. Clones share the work: within one job it is done once.
 #[must_use = "a delayed value does nothing until it is computed"]
@@ -114,7 +114,26 @@ impl<T: Data> From<Future<T>> for Delayed<T> {
         if future.is_value() {
             return Self::of(Node::new(Kind::Future(future.job().clone()), SmallVec::new()), 0);
         }
-        delayed(move || future.clone().wait()).name("future").try_call(())
+        let waiting: Self = delayed(move || future.clone().wait()).name("future").try_call(());
+        Self::from_origin(Here(waiting.handle), 1).remove(0)
+    }
+}
+
+/// A call without inputs that runs in this process, whatever the scheduler.
+struct Here(Handle);
+
+impl Origin for Here {
+    fn name(&self) -> String {
+        "future".into()
+    }
+
+    fn declare(&self, _: &mut Plan) {}
+
+    fn lower(&self, plan: &mut Plan) -> Result<Port> {
+        let Kind::Call(work) = &self.0.node.kind else { unreachable!("it was made by a call") };
+        let calls =
+            Calls { first: 0, work: vec![work.clone()], inputs: [[]].into_iter().collect() };
+        Ok(plan.add(Stage::new(self.name(), 1, calls).here())?.into())
     }
 }
 

@@ -45,6 +45,11 @@ impl Fault {
     }
 }
 
+/// Whether a file could not be read or written, as opposed to a decoder's complaint about its content.
+fn is_from_storage(error: &std::io::Error) -> bool {
+    error.raw_os_error().is_some() || error.get_ref().is_some_and(|inner| inner.is::<Error>())
+}
+
 /// Takes [`Fault::Enough`] for success.
 pub(crate) fn or_enough(result: Res) -> Res {
     if matches!(result, Err(Fault::Enough)) { Ok(()) } else { result }
@@ -78,7 +83,7 @@ impl From<Stop> for Fault {
 
 impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Self {
-        Self::Failed(error.downcast::<Error>().unwrap_or_else(Error::from))
+        Self::Failed(error.into())
     }
 }
 
@@ -98,7 +103,7 @@ impl From<ArrowError> for Fault {
     fn from(error: ArrowError) -> Self {
         match error {
             ArrowError::ExternalError(error) => Error::wrap(ErrorKind::Invalid, error).into(),
-            ArrowError::IoError(_, error) if error.raw_os_error().is_some() => error.into(),
+            ArrowError::IoError(_, error) if is_from_storage(&error) => error.into(),
             other => Error::invalid(other).into(),
         }
     }
@@ -107,7 +112,11 @@ impl From<ArrowError> for Fault {
 impl From<ParquetError> for Fault {
     fn from(error: ParquetError) -> Self {
         match error {
-            ParquetError::External(error) => Error::wrap(ErrorKind::Invalid, error).into(),
+            ParquetError::External(error) => match error.downcast::<std::io::Error>() {
+                Ok(error) if is_from_storage(&error) => (*error).into(),
+                Ok(error) => Error::wrap(ErrorKind::Invalid, *error).into(),
+                Err(error) => Error::wrap(ErrorKind::Invalid, error).into(),
+            },
             other => Error::invalid(other).into(),
         }
     }

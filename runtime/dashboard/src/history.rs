@@ -91,6 +91,8 @@ pub struct History {
     /// When the first job started, and the last thing happened.
     span: Option<(u64, u64)>,
     workers: Vec<Timeline<Bar>>,
+    /// Whose each row is: a cluster's host or none, and the worker's number there.
+    owners: Vec<(Option<Arc<str>>, usize)>,
     spills: Timeline<Bar>,
     memory: Timeline<Sample>,
     totals: Totals,
@@ -109,6 +111,7 @@ pub struct View {
     totals: Totals,
     names: Vec<Arc<str>>,
     workers: Vec<Vec<Shown>>,
+    owners: Vec<(Option<Arc<str>>, usize)>,
     spills: Vec<Shown>,
     memory: Vec<Sample>,
     jobs: Vec<Job>,
@@ -122,8 +125,8 @@ fn micros(time: Duration) -> u64 {
 
 impl History {
     pub fn new() -> Self {
-        let (span, workers, spills, memory, totals, jobs) = Default::default();
-        Self { epoch: Instant::now(), span, workers, spills, memory, totals, jobs }
+        let (span, workers, owners, spills, memory, totals, jobs) = Default::default();
+        Self { epoch: Instant::now(), span, workers, owners, spills, memory, totals, jobs }
     }
 
     pub fn observe(&mut self, event: &Event<'_>) {
@@ -150,9 +153,29 @@ impl History {
         }
     }
 
+    fn row(&mut self, work: &Work<'_>) -> usize {
+        let host = work.host.map(clipped);
+        let is_own = |(own, worker): &(Option<Arc<str>>, usize)| {
+            *worker == work.worker && own.as_deref() == host
+        };
+        match self.owners.iter().position(is_own) {
+            Some(row) => row,
+            None if self.owners.len() == ROWS_MAX => {
+                let name = host.iter().flat_map(|host| host.bytes());
+                name.fold(work.worker, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.into()))
+                    % ROWS_MAX
+            }
+            None => {
+                self.owners.push((host.map(Into::into), work.worker));
+                self.workers.push(Timeline::default());
+                self.owners.len() - 1
+            }
+        }
+    }
+
     fn add_work(&mut self, work: &Work<'_>, now: u64) {
-        let (row, busy) = (work.worker % ROWS_MAX, micros(work.duration));
-        self.workers.resize_with(self.workers.len().max(row + 1), Timeline::default);
+        let (row, busy) = (self.row(work), micros(work.duration));
+        let end = now.saturating_sub(micros(work.age));
         let len_max = (BARS_MAX.0 / self.workers.len()).max(BARS_MAX.1);
         let (timeline, mut spent) = (&mut self.workers[row], [busy; 5]);
         spent[1..]
@@ -160,8 +183,8 @@ impl History {
         let (name, last) = (clipped(work.name), timeline.last_mut());
         let last = last.filter(|last| *last.name == *name);
         let bar = Bar {
-            start: now.saturating_sub(busy),
-            end: now,
+            start: end.saturating_sub(busy),
+            end,
             job: work.job.into(),
             name: last.as_ref().map_or_else(|| name.into(), |last| last.name.clone()),
             task: work.task,
@@ -203,6 +226,18 @@ impl History {
         let (workers, spills) = (self.workers.iter().map(&mut show).collect(), show(&self.spills));
         let (memory, jobs) = (self.memory.since(from, finest), self.jobs.view(focus));
         let (totals, counts) = (self.totals.clone(), self.jobs.counts);
-        View { from, to, now, totals, names, workers, spills, memory, jobs, counts }
+        View {
+            from,
+            to,
+            now,
+            totals,
+            names,
+            workers,
+            owners: self.owners.clone(),
+            spills,
+            memory,
+            jobs,
+            counts,
+        }
     }
 }

@@ -24,7 +24,7 @@ struct Resume(Local<Mutex<Option<Graph>>>);
 /// task's continuation takes the place of its graph.
 pub(crate) fn resuming(graph: Graph) -> Graph {
     let kernel = Resume(Local(Mutex::new(Some(graph))));
-    let stage = Stage::new("open the checkpoint", 1, kernel);
+    let stage = Stage::new("open the checkpoint", 1, kernel).here();
     let mut first = Graph::new();
     first.is_prelude = true;
     first.add(stage.demand(Demand { once: true, ..Demand::default() })).expect("it reads nothing");
@@ -73,7 +73,7 @@ fn verify(found: Vec<Restored>, task: &Task) -> Result<Arc<Candidates>> {
         (Arc::new(Candidates { found: found.collect(), tasks }), Graph::new());
     let stage = Stage::new("verify the checkpoint", count, Verify(Local(candidates.clone())));
     graph.add(stage.memory(Restored::VERIFYING_BYTES))?;
-    Runtime::of_job(task.cell())?.with_checkpoint(false).start(graph).wait()?;
+    Runtime::of_job(task.cell())?.here().with_checkpoint(false).start(graph).wait()?;
     Ok(candidates)
 }
 

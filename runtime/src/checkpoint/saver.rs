@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
 use tidemill_spill::ChunkRef;
 use tidemill_spill::checkpoint::{Entry, Folder, SavedChunk, Written, WrittenPart};
 
@@ -19,10 +20,10 @@ const WORTH: u64 = 20;
 const RANGES_MAX: usize = 1 << 14;
 
 /// What the present task has written to drafts that outlive its run.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Writes {
     parts: Vec<WrittenPart>,
-    checksum: crc32fast::Hasher,
+    checksum: u32,
     ranges: usize,
 }
 
@@ -31,7 +32,9 @@ impl Writes {
         if self.ranges > RANGES_MAX {
             return;
         }
-        self.checksum.update(bytes);
+        let mut checksum = crc32fast::Hasher::new_with_initial(self.checksum);
+        checksum.update(bytes);
+        self.checksum = checksum.finalize();
         let is_same = |last: &WrittenPart| {
             last.draft.as_os_str() == draft.as_os_str() && last.file.as_deref() == file
         };
@@ -114,7 +117,7 @@ impl Saver {
             self.keys.set_unsaved_ns(task, unsaved_ns);
             return Ok(());
         };
-        let written = Written { parts: writes.parts, checksum: writes.checksum.finalize() };
+        let written = Written { parts: writes.parts, checksum: writes.checksum };
         let lasting = saving == Saving::Lasting;
         Ok(self.folder().enter(Entry { key: self.key, lasting, chunks, written })?)
     }

@@ -12,7 +12,7 @@ use actix::{
 use super::Seat;
 use crate::error::{catch_panic, drop_guarded, pause_after};
 use crate::machine::{Admitted, Attempt, Delivery, Outcome, Role};
-use crate::{Error, Event, Task};
+use crate::{Error, Task};
 
 /// What an actor leaves for its worker.
 #[derive(Default)]
@@ -26,6 +26,12 @@ impl Tally {
     /// How many actors started, and how many chunk messages they handled.
     pub fn counts(&self) -> (u64, u64) {
         (self.actors.get(), self.chunk_messages.get())
+    }
+
+    /// Takes those of the process that has run the batch.
+    pub fn set(&self, (actors, chunk_messages): (u64, u64)) {
+        self.actors.set(actors);
+        self.chunk_messages.set(chunk_messages);
     }
 }
 
@@ -91,8 +97,7 @@ impl TaskActor {
 pub(super) fn run(seat: &Rc<Seat>, admitted: Admitted) -> Attempt {
     let Admitted { role, task: index, attempt, hiccups, metering, inputs } = admitted;
     let engine = seat.engine();
-    let traced = engine.wants_tasks || tracing::enabled!(tracing::Level::TRACE);
-    let began = traced.then(|| engine.epoch.elapsed());
+    let began = engine.traces_tasks().then(|| engine.epoch.elapsed());
     seat.stint.at.set((role, index));
     if hiccups > 0 {
         seat.pause(pause_after(hiccups));
@@ -116,15 +121,7 @@ pub(super) fn run(seat: &Rc<Seat>, admitted: Admitted) -> Attempt {
     let outcome = seat.tally.outcome.take().unwrap_or_else(|| Outcome::Failed(Error::cancelled()));
     seat.stint.tasks_ended.update(|n| n + 1);
     if let Some(began) = began {
-        engine.emit(&Event::TaskEnded {
-            job: seat.job.id,
-            stage: &seat.roles[role].stage.name,
-            task: index,
-            attempt,
-            start: began,
-            duration: engine.epoch.elapsed() - began,
-            succeeded: matches!(outcome, Outcome::Done { .. }),
-        });
+        seat.task_ended((role, index, attempt), engine.epoch.elapsed() - began, &outcome);
     }
     Attempt { outcome, touched: seat.end_metering() }
 }

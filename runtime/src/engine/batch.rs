@@ -13,7 +13,7 @@ use crate::job::JobCell;
 use crate::machine::{Admitted, Attempts, Event, Outcome, Role, Start, Ticket};
 
 /// A batch that has taken this long is held up by a slow task.
-const OVERDUE: Duration = Duration::from_millis(3);
+pub(super) const OVERDUE: Duration = Duration::from_millis(3);
 
 /// A started batch, with its memory.
 pub(super) struct Assignment {
@@ -36,7 +36,7 @@ pub(super) struct Batch {
 /// What a worker tells the machine when its batch is over.
 pub(super) struct Report {
     ticket: Ticket,
-    /// The last attempt, which comes after those in the batch.
+    /// The last attempts, which come after those in the batch.
     last: Attempts,
     batch: Option<Arc<Batch>>,
     actors: u64,
@@ -58,11 +58,28 @@ impl Assignment {
         Self { ticket, worker, job, roles, lease, unmetered, first, rest }
     }
 
+    pub fn is_sent(&self) -> bool {
+        self.roles[0].sending.is_some()
+    }
+
+    /// Has the tasks run in another process, while this thread stands in for it.
+    fn send(mut self) -> Report {
+        let (ticket, mut tasks) = (self.ticket, Vec::from_iter(self.first.take()));
+        self.rest.take().iter().for_each(|batch| tasks.extend(&mut batch.tasks.lock().0));
+        let seat = Rc::new(Seat::new(self, None));
+        let last = seat.job.post.run(&seat, tasks);
+        let (actors, chunk_messages) = seat.tally.counts();
+        Report { ticket, last, batch: None, actors, chunk_messages }
+    }
+
     /// Runs the tasks on this thread, until one fails or overdraws, or the rest are recalled.
     pub fn run(mut self) -> Report {
+        if self.is_sent() {
+            return self.send();
+        }
         let (ticket, batch) = (self.ticket, self.rest.clone());
         let mut next = self.first.take().expect("a batch has a task");
-        let seat = Rc::new(Seat::new(self));
+        let seat = Rc::new(Seat::new(self, None));
         let last = seat.occupy(|| {
             loop {
                 let attempt = actor::run(&seat, next);

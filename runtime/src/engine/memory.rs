@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tidemill_spill::{Budget, ChunkRef};
 
+use super::remote::Children;
 use super::{Engine, os};
 use crate::error::{catch_panic, drop_guarded};
 use crate::machine::Appetite;
@@ -43,6 +44,8 @@ fn slurm_limit(variable: impl Fn(&str) -> Option<String>) -> Option<u64> {
 /// Watches the process's resident memory, and tells the budget how much of it no lease covers.
 pub(crate) struct Monitor {
     system: System,
+    /// The worker processes, whose memory counts too.
+    pub(super) children: Children,
     limit: u64,
     resident: u64,
     /// The least and the most that was resident since the last first call of a function began.
@@ -69,6 +72,7 @@ impl Monitor {
         let now = Instant::now();
         let mut monitor = Self {
             system,
+            children: Children::default(),
             limit,
             resident: 0,
             range: (0, 0),
@@ -145,7 +149,8 @@ impl Monitor {
     }
 
     fn read_resident(&mut self) {
-        self.resident = own_process(&mut self.system).map_or(0, |process| process.memory());
+        let own = own_process(&mut self.system).map_or(0, |process| process.memory());
+        self.resident = self.children.resident(own, self.limit);
     }
 
     fn unleased(&mut self, budget: &Budget) -> u64 {
@@ -153,7 +158,7 @@ impl Monitor {
         let read = |this: &mut Self| {
             let before = counted();
             this.read_resident();
-            this.resident.saturating_sub(before.max(counted()))
+            this.resident.saturating_sub(before.max(counted()) + this.children.prepaid())
         };
         let unleased = read(self);
         let grew = unleased > self.at_rest + self.limit / 64;
@@ -188,22 +193,23 @@ impl Engine {
         }
     }
 
-    /// Moves a chunk to disk, and returns the bytes freed. A value counts against the budget until
-    /// resident memory is seen to fall: the allocator may keep its pages, or they may never have been
-    /// touched, so that its lease was hiding other memory.
+    /// Moves a chunk to disk, and returns the bytes freed.
     pub(super) fn spill(&self, chunk: ChunkRef) -> Result<u64> {
-        let monitor = self.monitor.as_ref().filter(|_| chunk.raw_len().is_none());
+        let is_value = chunk.raw_len().is_none();
         let spilled = catch_panic(|| Ok(self.store.spill(&chunk)?));
         drop_guarded(chunk);
-        if let (Some(monitor), &Ok(bytes)) = (monitor, &spilled) {
-            let mut monitor = monitor.lock();
-            monitor.untrimmed += bytes;
-            monitor.expect_outside(&self.budget, bytes);
-            if monitor.untrimmed > self.limit / 32 {
-                monitor.measure_trimmed(&self.budget, || self.untouched_bytes());
-            }
+        spilled.inspect(|&bytes| _ = is_value.then(|| self.value_left_memory(bytes)))
+    }
+
+    /// A value counts against the budget until resident memory is seen to fall: the allocator may keep
+    /// its pages, or they may never have been touched, so that its lease was hiding other memory.
+    pub(super) fn value_left_memory(&self, bytes: u64) {
+        let Some(mut monitor) = self.monitor.as_ref().map(|monitor| monitor.lock()) else { return };
+        monitor.untrimmed += bytes;
+        monitor.expect_outside(&self.budget, bytes);
+        if monitor.untrimmed > self.limit / 32 {
+            monitor.measure_trimmed(&self.budget, || self.untouched_bytes());
         }
-        spilled
     }
 }
 

@@ -10,6 +10,7 @@ mod deadlines;
 mod handover;
 mod memory;
 mod os;
+mod remote;
 mod seat;
 mod stint;
 mod supervisor;
@@ -25,8 +26,12 @@ use batch::{Assignment, Batch};
 use foldhash::HashMap;
 pub(crate) use memory::{Monitor, default_limit};
 use parking_lot::{Condvar, Mutex, MutexGuard};
+pub(crate) use remote::Post;
+pub use remote::worker_entry;
 pub(crate) use seat::Seat;
 pub use seat::{block_on, yield_now};
+#[cfg(feature = "cloud")]
+pub(crate) use seat::{wait_for_io, wait_to_the_end};
 use smallvec::SmallVec;
 pub(crate) use supervisor::System;
 use tidemill_spill::{Account, Budget, Store};
@@ -57,6 +62,7 @@ pub(crate) struct Engine {
     next_job: AtomicU64,
     next_group: AtomicU64,
     deadlines: deadlines::Deadlines,
+    remote: remote::Workers,
     supervisor: actix::Addr<supervisor::Supervisor>,
     state: Mutex<State>,
     work_queued: Condvar,
@@ -129,6 +135,7 @@ pub(crate) struct Parts {
     pub monitor: Option<Monitor>,
     pub run: Option<Run>,
     pub observers: Vec<Box<dyn Observer>>,
+    pub shared_dir: Option<std::path::PathBuf>,
 }
 
 impl Engine {
@@ -137,7 +144,7 @@ impl Engine {
         owner: Weak<Owner>,
         supervisor: actix::Addr<supervisor::Supervisor>,
     ) -> Self {
-        let Parts { budget, store, threads, limit, monitor, run, observers } = parts;
+        let Parts { budget, store, threads, limit, monitor, run, observers, shared_dir } = parts;
         let state = State {
             machine: Machine::new(threads),
             instructions: Vec::new(),
@@ -168,6 +175,7 @@ impl Engine {
             next_job: 1.into(),
             next_group: 1.into(),
             deadlines: Default::default(),
+            remote: remote::Workers::new(shared_dir),
             supervisor,
             state: Mutex::new(state),
             work_queued: Condvar::new(),
@@ -353,6 +361,7 @@ impl Engine {
         self.state.lock().crew.dismissed = true;
         self.close();
         self.join_workers();
+        self.remote.close(self);
         self.run.iter().for_each(Run::end);
     }
 
@@ -417,7 +426,8 @@ impl State {
     fn assign(&mut self, start: Start) {
         let entry = self.jobs.get_mut(&start.job).expect("it was submitted");
         let assignment = Assignment::new(start, entry.ending.cell.clone());
-        self.batches.extend(assignment.rest.clone().map(|batch| (assignment.ticket, batch)));
+        let recallable = assignment.rest.clone().filter(|_| !assignment.is_sent());
+        self.batches.extend(recallable.map(|batch| (assignment.ticket, batch)));
         match &mut entry.caller {
             Some((thread, next)) => {
                 *next = Some(Box::new(assignment));

@@ -50,3 +50,17 @@ pub(super) fn bound_heap_slack(bytes: u64) {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * _bytes);
     }
 }
+
+/// Ends the process at once, whatever its other threads are in the middle of.
+pub(super) fn exit() -> ! {
+    // SAFETY: `_exit` runs none of the process's code.
+    unsafe { libc::_exit(0) }
+}
+
+/// Makes the standard stream with this number a copy of `file`.
+pub(super) fn redirect(stream: libc::c_int, file: impl std::os::fd::AsFd) -> std::io::Result<()> {
+    use std::os::fd::AsRawFd;
+    // SAFETY: no Rust value owns a standard stream's descriptor, and it stays open.
+    let done = unsafe { libc::dup2(file.as_fd().as_raw_fd(), stream) };
+    if done < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+}

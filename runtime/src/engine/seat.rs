@@ -14,6 +14,7 @@ use tidemill_spill::{Allowance, Lease};
 
 use super::actor::Tally;
 use super::memory::Meter;
+use super::remote::Uplink;
 use super::stint::Stint;
 use super::{Assignment, Engine};
 use crate::checkpoint::Writes;
@@ -32,6 +33,8 @@ pub(crate) struct Seat {
     pub roles: SmallVec<[Arc<Role>; 2]>,
     pub job: Arc<JobCell>,
     pub allowance: Allowance,
+    /// In a worker process, the way to the machine that has admitted the batch.
+    pub uplink: Option<Box<Uplink>>,
     pub(super) tally: Tally,
     pub(super) stint: Stint,
     pub writes: RefCell<Writes>,
@@ -53,10 +56,7 @@ pub(crate) struct Seat {
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Seat>>> = const { RefCell::new(None) };
-    static BELL: (Arc<Bell>, Waker) = {
-        let bell = Arc::new(Bell { thread: thread::current(), rings: Default::default() });
-        (bell.clone(), bell.into())
-    };
+    static BELL: (Arc<Bell>, Waker) = Bell::new();
 }
 
 /// Wakes a thread. Waits on one thread nest, so it counts its rings instead of being reset.
@@ -73,6 +73,11 @@ impl Wake for Bell {
 }
 
 impl Bell {
+    fn new() -> (Arc<Self>, Waker) {
+        let bell = Arc::new(Self { thread: thread::current(), rings: Default::default() });
+        (bell.clone(), bell.into())
+    }
+
     /// Sleeps until it has rung more than `rings` times, or `stop` is set, or the deadline is past.
     fn wait(&self, rings: u64, stop: Option<&AtomicBool>, deadline: Option<Instant>) -> Result<()> {
         while self.rings.load(Acquire) == rings {
@@ -97,24 +102,51 @@ impl Bell {
 /// waiting task is cancelled.
 pub fn block_on<F: Future>(future: F, timeout: Option<Duration>) -> Result<F::Output> {
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let (mut future, seat) = (pin!(future), Seat::current());
-    let output = BELL.with(|(bell, waker)| {
-        loop {
-            let rings = bell.rings.load(Acquire);
-            if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(waker)) {
-                return Ok(output);
-            }
-            match &seat {
-                Some(seat) => {
-                    seat.block(true);
-                    seat.sleep(bell, rings, deadline)?;
-                }
-                None => bell.wait(rings, None, deadline)?,
-            }
+    let seat = Seat::current();
+    let output = poll_until_ready(future, |bell, rings| match &seat {
+        Some(seat) => {
+            seat.block(true);
+            seat.sleep(bell, rings, deadline)
         }
+        None => bell.wait(rings, None, deadline),
     });
     seat.inspect(|seat| seat.unblock());
     output
+}
+
+/// Waits for a request to storage. A task lends its permit meanwhile, and stops if its job is aborted.
+#[cfg(feature = "cloud")]
+pub(crate) fn wait_for_io<F: Future>(request: F) -> Result<F::Output> {
+    // One that stays here may hold a lock that the next holder of its permit would wait for.
+    let lends = |seat: &Seat| !seat.roles[seat.stint.at.get().0].stage.stays_here;
+    let Some(seat) = Seat::current() else { return Ok(wait_to_the_end(request)) };
+    let waited = poll_until_ready(request, |bell, rings| match lends(&seat) {
+        true => seat.wait_for_io(bell, rings),
+        false => seat.sleep(bell, rings, None),
+    });
+    seat.unblock();
+    waited
+}
+
+/// Waits for `future`, whatever becomes of this thread's task.
+#[cfg(feature = "cloud")]
+pub(crate) fn wait_to_the_end<F: Future>(future: F) -> F::Output {
+    poll_until_ready(future, |bell, rings| bell.wait(rings, None, None)).expect("nothing stops it")
+}
+
+fn poll_until_ready<F: Future>(
+    future: F,
+    sleep: impl Fn(&Bell, u64) -> Result<()>,
+) -> Result<F::Output> {
+    let (mut future, (bell, waker)) =
+        (pin!(future), BELL.try_with(Clone::clone).unwrap_or_else(|_| Bell::new()));
+    loop {
+        let rings = bell.rings.load(Acquire);
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return Ok(output),
+            Poll::Pending => sleep(&bell, rings)?,
+        }
+    }
 }
 
 /// [`Task::yield_now`](crate::Task::yield_now) for the task on this thread, if there is one. A long
@@ -127,7 +159,7 @@ pub fn yield_now() -> Result<()> {
 }
 
 impl Seat {
-    pub(super) fn new(assignment: Assignment) -> Self {
+    pub(super) fn new(assignment: Assignment, uplink: Option<Box<Uplink>>) -> Self {
         let Assignment { ticket, worker, job, roles, lease, unmetered, rest, .. } = assignment;
         job.mark_started();
         let seat = Self {
@@ -135,6 +167,7 @@ impl Seat {
             roles,
             job,
             allowance: Allowance::new(lease),
+            uplink,
             tally: Tally::default(),
             stint: Stint::default(),
             writes: RefCell::default(),
@@ -217,14 +250,26 @@ impl Seat {
         match self.turn_began.get() {
             Some(began) if now - began < TURN => {}
             Some(_) => {
-                self.unblock();
-                self.end_stint();
-                self.resume_after(Event::Yielded { ticket: self.ticket });
+                match &self.uplink {
+                    Some(uplink) => uplink.take_turns(self),
+                    None => self.give_way(),
+                }
                 self.turn_began.set(Some(Instant::now()));
             }
             None => self.turn_began.set(Some(now)),
         }
         if self.job.is_aborted() { Err(Error::cancelled()) } else { Ok(()) }
+    }
+
+    pub(super) fn give_way(&self) {
+        self.unblock();
+        self.end_stint();
+        self.resume_after(Event::Yielded { ticket: self.ticket });
+    }
+
+    /// What is set aside for code that takes no leases.
+    pub(super) fn unmetered_bytes(&self) -> u64 {
+        self.unmetered.borrow().as_ref().map_or(0, |(all, _)| *all)
     }
 
     fn resume_after(&self, event: Event) {
@@ -245,7 +290,8 @@ impl Seat {
 
     /// Gives up the permit, and what is set aside for the task's code beyond what it has taken.
     pub fn block(&self, on_job: bool) {
-        if !self.blocked.replace(true) {
+        // What a worker process waits for runs in that process, on the same permit.
+        if self.uplink.is_none() && !self.blocked.replace(true) {
             self.end_stint();
             if self.shared.take() {
                 self.engine().recall(Some(self.ticket));
@@ -274,6 +320,9 @@ impl Seat {
     /// Asks for more memory, and waits only for spilling. A refusal comes with the disk's failure,
     /// if that is its cause.
     pub fn grow(&self, bytes: u64) -> Result<Lease, Option<Error>> {
+        if let Some(uplink) = &self.uplink {
+            return uplink.grow(self, bytes);
+        }
         self.unblock();
         let ask = || self.engine().ask(self.ticket, Event::Grow { ticket: self.ticket, bytes });
         match Activity::Spill.time(ask) {

@@ -143,6 +143,7 @@ impl Supervisor {
     fn rest(&mut self, context: &mut Context<Self>) {
         self.stop_spiller();
         self.engine.retire_workers();
+        self.engine.remote.rest(&self.engine);
         // The workers free their own buffers as they go.
         self.rest = Some(context.run_later(4 * TICK, |this, _| this.engine.give_back_memory()));
     }

@@ -13,7 +13,7 @@ use crate::machine::{Attempt, Event, Outcome};
 use crate::{Error, JobId};
 
 /// As much as a main thread has, since users' functions were written for one.
-const STACK_BYTES: usize = 8 << 20;
+pub(super) const STACK_BYTES: usize = 8 << 20;
 /// About what it costs to sleep and be woken.
 const SPIN: Duration = Duration::from_micros(40);
 /// Idle threads kept beyond one for each permit.

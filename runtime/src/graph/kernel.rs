@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Erase, Result, Task};
+use crate::{Erase, Portable, Result, Task};
 
 /// What each task of a stage does: data, which can be serialized, and code that reads it.
 ///
@@ -38,6 +38,12 @@ pub trait Kernel: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn fingerprints(&self, _tasks: u32) -> Option<Vec<Option<u128>>> {
         None
     }
+
+    /// A kernel that can run just this task, if the stage's tasks each have data of their own. A worker in
+    /// another process is then sent only those that it runs. Either every task has one, or none.
+    fn excerpt(&self, _task: u32) -> Option<Self> {
+        None
+    }
 }
 
 /// What a task needs of the supervisor.
@@ -67,6 +73,7 @@ pub(crate) trait DynKernel: Send + Sync {
     fn label(&self, task: u32) -> Option<&str>;
     fn describe(&self, task: u32) -> Option<String>;
     fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>>;
+    fn excerpt(&self, task: u32) -> Option<Portable<dyn DynKernel>>;
 }
 
 impl<K: Kernel> DynKernel for K {
@@ -88,6 +95,10 @@ impl<K: Kernel> DynKernel for K {
 
     fn fingerprints(&self, tasks: u32) -> Option<Vec<Option<u128>>> {
         Kernel::fingerprints(self, tasks)
+    }
+
+    fn excerpt(&self, task: u32) -> Option<Portable<dyn DynKernel>> {
+        Kernel::excerpt(self, task).map(Portable::new)
     }
 }
 

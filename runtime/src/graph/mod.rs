@@ -20,7 +20,7 @@ pub(crate) use wiring::Edges;
 pub use wiring::{GridAxis, Link, Lists, Wiring};
 
 use crate::checkpoint::StageKeys;
-use crate::machine::Sent;
+use crate::machine::{Sending, Sent};
 use crate::{Error, Job, Result};
 
 /// A list of stages. Its tasks come into being only as they are admitted, so its size does not
@@ -46,6 +46,8 @@ pub(crate) struct Node {
     pub edges: Vec<Option<Edges>>,
     pub given: Option<Given>,
     pub keys: Option<StageKeys>,
+    /// Present if its tasks run in other processes.
+    pub sending: Option<Sending>,
     /// The tasks that an earlier run has finished, and so need no inputs.
     pub saved: FixedBitSet,
     /// What those sent, if it is needed.
@@ -54,8 +56,8 @@ pub(crate) struct Node {
 
 impl Node {
     fn new(stage: Stage, edges: Vec<Option<Edges>>, given: Option<Given>) -> Self {
-        let (keys, saved, restored) = Default::default();
-        Self { stage: Arc::new(stage), edges, given, keys, saved, restored }
+        let (keys, sending, saved, restored) = Default::default();
+        Self { stage: Arc::new(stage), edges, given, keys, sending, saved, restored }
     }
 }
 
@@ -136,8 +138,8 @@ impl Graph {
         }
         planner.continues = Some(StageId(self.next_id().0 + 1));
         let name = format!("{} (continued)", planner.name);
-        let planner = self.add(planner)?;
-        let stand_in = Stage::new(name, tasks, Forward).ports(ports).intake(Intake::Handles);
+        let planner = self.add(planner.here())?;
+        let stand_in = Stage::new(name, tasks, Forward).ports(ports).intake(Intake::Handles).here();
         self.add(stand_in.input(planner, Wiring::All))
     }
 
@@ -172,7 +174,11 @@ impl Graph {
 
     fn add_given(&mut self, name: Cow<'static, str>, tasks: u32, given: Given) -> Port {
         let id = self.next_id();
-        self.nodes.push(Node::new(Stage::new(name, tasks, Forward), Vec::new(), Some(given)));
+        self.nodes.push(Node::new(
+            Stage::new(name, tasks, Forward).here(),
+            Vec::new(),
+            Some(given),
+        ));
         id.into()
     }
 

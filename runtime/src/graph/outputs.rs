@@ -38,6 +38,15 @@ impl Outputs {
         &self.0.chunks
     }
 
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The task that sent each chunk.
+    pub(crate) fn senders(&self) -> &[u32] {
+        &self.0.senders
+    }
+
     /// The chunks that one task sent.
     pub fn of_task(&self, task: u32) -> &[ChunkRef] {
         let before = |task: u32| self.0.senders.partition_point(|&sender| sender < task);

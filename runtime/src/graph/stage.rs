@@ -81,6 +81,7 @@ pub struct Stage {
     pub(crate) intake: Intake,
     pub(crate) replayable: bool,
     pub(crate) saving: Saving,
+    pub(crate) stays_here: bool,
     /// The stage that gets the outputs of the graph which this one's task continues with.
     pub(crate) continues: Option<StageId>,
 }
@@ -99,6 +100,7 @@ impl Stage {
             intake: Intake::default(),
             replayable: false,
             saving: Saving::default(),
+            stays_here: false,
             continues: None,
         }
     }
@@ -151,6 +153,18 @@ impl Stage {
     pub fn saving(mut self, saving: Saving) -> Self {
         self.saving = saving;
         self
+    }
+
+    /// Keeps its tasks in the process that submits the job, whatever the scheduler. Its kernel then
+    /// need not serialize.
+    pub fn here(mut self) -> Self {
+        self.stays_here = true;
+        self
+    }
+
+    /// What a worker needs of it, to run `kernel`.
+    pub(crate) fn unwired(&self, kernel: Portable<dyn DynKernel>) -> Self {
+        Self { name: self.name.clone(), inputs: Vec::new(), kernel, ..*self }
     }
 
     /// The stage's name.

@@ -8,8 +8,8 @@ use tidemill_spill::Need;
 use super::pressure::{STUCK_TICKS_MAX, crowded_out, too_large};
 use super::walk::Ready;
 use super::{
-    Activity, Admitted, Garbage, GroupId, Instruction, Machine, Metering, Rank, Reply, Running,
-    Start,
+    Activity, Admitted, Garbage, GroupId, Instruction, Lane, Machine, Metering, Rank, Reply,
+    Running, Standing, Start,
 };
 use crate::{Demand, JobId};
 
@@ -21,8 +21,6 @@ const SMALL_SHARE: u64 = 32;
 /// A task's actor, and room for a small result.
 const ACTOR_BYTES: u64 = 1024;
 
-/// How much work a batch should hold.
-pub(super) const BATCH_NS: u64 = 1_000_000;
 const BATCH_TASKS_MAX: u64 = 256;
 /// A batch's outputs are not read until it is over, so it must not run far ahead of their readers.
 const BATCH_BYTES_MAX: u64 = 2 << 20;
@@ -30,6 +28,11 @@ const BATCH_BYTES_MAX: u64 = 2 << 20;
 const WAKE_NS: u64 = 3_000;
 /// A task with more input runs by itself, so that it may take that input instead of copying it.
 const BATCHED_INPUT_BYTES_MAX: u64 = 16 << 10;
+
+/// How much work a batch should hold. A trip to a cluster takes some milliseconds.
+pub(super) fn batch_ns(lane: usize) -> u64 {
+    if lane == 0 { 1_000_000 } else { 200_000_000 }
+}
 
 /// A job's next task, and what it asks for.
 struct Bid {
@@ -45,6 +48,9 @@ struct Bid {
     wants: u64,
     unmetered: u64,
     input_bytes: u64,
+    /// Whether it runs in another process, and whether that is a cluster's.
+    is_sent: bool,
+    is_away: bool,
 }
 
 /// What one round of admission has found so far.
@@ -69,7 +75,7 @@ impl Machine {
                 self.consider(bid, &mut round, out);
             }
         }
-        self.fill_permits(&mut round, out);
+        (0..self.lanes.len()).for_each(|lane| self.fill_permits(lane, &mut round, out));
         match round.stuck.filter(|_| self.nothing_runs()) {
             Some(bid) if self.pressure.has_been_stuck() => {
                 let task =
@@ -119,14 +125,12 @@ impl Machine {
     }
 
     /// The job with the best claim that comes after those that were `passed` over.
-    fn next_job(&self, passed: &[Rank], capped: &[GroupId]) -> Option<Rank> {
+    fn next_job(&self, lane: usize, passed: &[Rank], capped: &[GroupId]) -> Option<Rank> {
         let firsts = self.groups.active.iter().filter_map(|group| {
             let id = Some(group.queue.first()?.group).filter(|id| !capped.contains(id))?;
-            let after = passed
-                .iter()
-                .rfind(|rank| rank.group == id)
-                .map_or(Bound::Unbounded, Bound::Excluded);
-            group.queue.range((after, Bound::Unbounded)).next().copied()
+            let after = passed.iter().rfind(|rank| rank.group == id).copied();
+            let rest = (Bound::Excluded(after.unwrap_or(Rank::first(lane))), Bound::Unbounded);
+            group.queue.range(rest).next().copied().filter(|rank| rank.lane == lane)
         });
         firsts.min_by_key(|&rank| self.groups.claim(rank))
     }
@@ -143,15 +147,16 @@ impl Machine {
         .copied()
     }
 
-    fn fill_permits(&mut self, round: &mut Round, out: &mut Vec<Instruction>) {
+    fn fill_permits(&mut self, lane: usize, round: &mut Round, out: &mut Vec<Instruction>) {
         let mut passed = SmallVec::<[Rank; PASSING_JOBS_MAX]>::new();
-        while self.permits > 0 {
+        while self.lanes[lane].free > 0 {
             let searching = passed.len() < PASSING_JOBS_MAX || round.stuck.is_some();
-            let next = searching.then(|| self.next_job(&passed, &round.capped)).flatten();
+            let next = searching.then(|| self.next_job(lane, &passed, &round.capped)).flatten();
             let goes_first = |rank: Rank, next: Rank| {
                 rank.job == next.job || self.groups.claim(rank) <= self.groups.claim(next)
             };
-            if let Some((rank, ticket)) = self.next_resuming()
+            if lane == 0
+                && let Some((rank, ticket)) = self.next_resuming()
                 && rank.zip(next).is_none_or(|(rank, next)| goes_first(rank, next))
             {
                 self.resuming.remove(&(rank, ticket));
@@ -173,10 +178,11 @@ impl Machine {
     fn bid(&mut self, job: JobId) -> Option<Bid> {
         let state = self.jobs.get_mut(&job).expect("the job is known");
         let group = state.standing.group_id();
-        let (run, demand, (input_bytes, load)) = loop {
+        let (run, mut demand, (mut input_bytes, mut load)) = loop {
             let run = state.flow.peek(state.running > 0)?;
-            let demand = state.flow.role(run.id.stage).stage.demand_of(run.id.task);
-            match state.flow.input_bytes(run.id, demand.owns_inputs()) {
+            let role = state.flow.role(run.id.stage);
+            let demand = role.stage.demand_of(run.id.task);
+            match state.flow.input_bytes(run.id, demand.owns_inputs() && role.sending.is_none()) {
                 Some(load) => break (run, demand, load),
                 None => {
                     state.flow.ready.pop();
@@ -184,6 +190,11 @@ impl Machine {
                 }
             }
         };
+        let role = state.flow.role(run.id.stage);
+        let (is_sent, is_away) = (role.sending.is_some(), role.is_away());
+        if is_away {
+            (demand.bytes, demand.unmetered, input_bytes, load) = (0, None, 0, 0);
+        }
         let needs = demand.bytes.saturating_add(load + ACTOR_BYTES).max(run.bytes_min);
         let (least, unmetered) = match demand.unmetered.map(|code| self.appetites.get(&code)) {
             None => (0, 0),
@@ -202,6 +213,8 @@ impl Machine {
             wants,
             unmetered,
             input_bytes,
+            is_sent,
+            is_away,
         })
     }
 
@@ -288,14 +301,24 @@ impl Machine {
         let unmetered_bytes = first.unmetered.min(bytes - (first.needs - first.least));
         let state = self.jobs.get_mut(&job).expect("the job is known");
         state.running += 1;
-        let on_caller = state.standing.on_caller;
-        self.permits -= isize::from(!on_caller);
-        let spreads = self.permits > 0 && !on_caller && state.task_ns > WAKE_NS;
-        let batch_len = if spreads || alone { 1 } else { BATCH_NS / state.task_ns.max(1) };
+        let Standing { on_caller, lane, .. } = state.standing;
+        let Lane { permits, free } = &mut self.lanes[lane];
+        *free -= isize::from(!on_caller);
+        let spreads = *free > 0 && !on_caller && state.task_ns > WAKE_NS;
+        let batch_len = match batch_ns(lane) / state.task_ns.max(1) {
+            _ if alone => 1,
+            // No one can take a part of it back, so the last ones get shorter.
+            len if first.is_away => {
+                len.min((state.flow.tasks_total - state.flow.tasks_done) / (*permits).max(1) as u64)
+            }
+            _ if spreads || lane > 0 => 1,
+            len => len,
+        };
+        let worker = (!first.is_away).then(|| self.workers.insert(()));
 
         let mut start = Start {
             ticket: self.running.vacant_key(),
-            worker: self.workers.insert(()),
+            worker: worker.unwrap_or(0),
             job,
             roles: SmallVec::new(),
             tasks: SmallVec::new(),
@@ -313,8 +336,9 @@ impl Machine {
             consumes: false,
             owns_inputs: false,
             on_caller,
+            lane,
             state: Activity::Working,
-            worker: start.worker,
+            worker,
             since_ns: self.reading.now_ns,
             busy_ns: 0,
         };
@@ -322,8 +346,11 @@ impl Machine {
         self.enlist(&first, &mut start, &mut running);
 
         let slice = self.reading.capacity / SMALL_SHARE;
-        let is_light =
-            |bid: &Bid| bid.input_bytes <= BATCHED_INPUT_BYTES_MAX && bid.run.attempt == 0;
+        let is_light = |bid: &Bid| {
+            bid.input_bytes <= BATCHED_INPUT_BYTES_MAX
+                && bid.run.attempt == 0
+                && bid.is_sent == first.is_sent
+        };
         for _ in 1..if is_light(&first) { batch_len.min(BATCH_TASKS_MAX) } else { 1 } {
             let Some(bid) = self.bid(job).filter(is_light) else { break };
             // The tasks run one after the other, so their unmetered code shares one lease.
@@ -345,7 +372,9 @@ impl Machine {
 
         let state = self.jobs.get_mut(&job).expect("the job is known");
         state.consuming += u32::from(running.consumes);
-        running.owns_inputs = start.tasks.len() == 1 && first.demand.owns_inputs();
+        // A worker process may be lost, and the task's inputs are needed again then.
+        running.owns_inputs =
+            start.tasks.len() == 1 && first.demand.owns_inputs() && !first.is_sent;
         if running.owns_inputs {
             // The deliveries hold every chunk that this lets go of, so nothing is freed here.
             state.flow.release_inputs(first.run.id, &mut Garbage::default());

@@ -8,10 +8,10 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 use tidemill_spill::{Account, ChunkRef, Lease, Need};
 
-use super::pressure::too_large;
+use super::pressure::{largest_task, too_large};
 use super::protocol::{Delivery, Garbage, Role, Sent};
 use super::walk::{Frame, Ready, TaskId, Waiting};
-use crate::graph::{Edges, Given};
+use crate::graph::{Edges, Given, Node};
 use crate::{Error, Graph, Intake, Outputs, Port, Result, StageId, Wiring};
 
 /// Dropping smaller chunks frees too little to be worth a second run.
@@ -96,12 +96,11 @@ impl Flow {
 
     pub fn check(graph: &Graph, account: &Account) -> Result<()> {
         let (capacity, footprint) = (account.capacity(), graph.footprint());
-        let largest =
-            graph.stages().filter(|stage| stage.tasks > 0).max_by_key(|s| s.projected_bytes());
-        if let Some(stage) = largest.filter(|stage| stage.projected_bytes() > capacity) {
-            let what =
-                format!("{}`{}`", if stage.tasks > 1 { "each task of " } else { "" }, stage.name);
-            return Err(too_large(&what, stage.projected_bytes(), capacity));
+        let is_here = |node: &&Node| node.sending.as_ref().is_none_or(|own| !own.is_away);
+        if let Some((what, bytes)) = largest_task(graph.nodes.iter().filter(is_here))
+            && bytes > capacity
+        {
+            return Err(too_large(&what(), bytes, capacity));
         }
         if footprint > capacity {
             return Err(too_large("the graph itself", footprint, capacity));
@@ -154,6 +153,7 @@ impl Flow {
                     needs: SmallVec::new(),
                     span: Default::default(),
                     keys: node.keys,
+                    sending: node.sending,
                 }),
             });
             restored.extend(

@@ -23,6 +23,7 @@ pub(crate) use flow::Flow;
 use foldhash::HashMap;
 use groups::Groups;
 use pressure::Pressure;
+pub(crate) use pressure::largest_task;
 pub(crate) use protocol::*;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -37,8 +38,7 @@ const QUANTUM_NS: u64 = 4_000_000;
 
 pub(crate) struct Machine {
     threads: usize,
-    /// Permits that no task holds. Tasks that are stopping may overdraw it.
-    permits: isize,
+    lanes: SmallVec<[Lane; 1]>,
     /// The numbers of the workers that are at work. A task has one while it has a permit.
     workers: Slab<()>,
     /// With a fixed seed, so that the same events give the same instructions.
@@ -60,6 +60,14 @@ pub(crate) struct Machine {
     pub counts: Counts,
 }
 
+/// The permits of this machine, or of one cluster.
+#[derive(Clone, Copy, Default)]
+struct Lane {
+    permits: usize,
+    /// Those that no task holds. Tasks that are stopping may overdraw it.
+    free: isize,
+}
+
 /// Totals since the machine was made.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Counts {
@@ -72,6 +80,7 @@ pub(crate) struct Counts {
 /// A job's place within its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
+    lane: usize,
     priority: Reverse<i32>,
     depth: Reverse<u32>,
     quanta: u64,
@@ -109,8 +118,10 @@ struct Running {
     consumes: bool,
     owns_inputs: bool,
     on_caller: bool,
+    lane: usize,
     state: Activity,
-    worker: usize,
+    /// `None` on a cluster, which has numbers of its own.
+    worker: Option<usize>,
     since_ns: u64,
     busy_ns: u64,
 }
@@ -122,12 +133,21 @@ enum Activity {
     Resuming,
 }
 
+impl Rank {
+    /// It comes before every job of this lane.
+    fn first(lane: usize) -> Self {
+        let (priority, depth) = (Reverse(i32::MAX), Reverse(u32::MAX));
+        Self { lane, priority, depth, quanta: 0, job: JobId(0), group: 0 }
+    }
+}
+
 impl JobState {
     fn rank(&self, job: JobId) -> Rank {
-        let Standing { priority, depth, .. } = self.standing;
+        let Standing { priority, depth, lane, .. } = self.standing;
         let settled_ns = if self.worked_ns > HEAD_START_NS { HEAD_START_NS } else { 0 };
         let quanta = (self.joined_ns + self.worked_ns + settled_ns) / QUANTUM_NS;
         Rank {
+            lane,
             priority: Reverse(priority),
             depth: Reverse(depth),
             quanta,
@@ -141,7 +161,7 @@ impl Machine {
     pub fn new(threads: usize) -> Self {
         Self {
             threads,
-            permits: threads as isize,
+            lanes: [Lane { permits: threads, free: threads as isize }].into(),
             workers: Slab::new(),
             jobs: Default::default(),
             groups: Groups::default(),
@@ -183,6 +203,12 @@ impl Machine {
             }
             Event::SpillEnded { dry, failure, group: Some(id) } => {
                 self.groups.spill_ended(id, dry, failure)
+            }
+            Event::Resized { lane, permits } => {
+                self.lanes.resize(self.lanes.len().max(lane + 1), Lane::default());
+                let lane = &mut self.lanes[lane];
+                *lane =
+                    Lane { permits, free: lane.free + permits as isize - lane.permits as isize };
             }
             Event::Tick => {
                 self.pressure.tick();
@@ -260,9 +286,9 @@ impl Machine {
             Activity::Working => {
                 let worked_ns = self.reading.now_ns.saturating_sub(running.since_ns);
                 running.busy_ns += worked_ns;
-                self.workers.remove(running.worker);
+                running.worker.inspect(|&worker| self.workers.remove(worker));
                 if !running.on_caller {
-                    self.permits += 1;
+                    self.lanes[running.lane].free += 1;
                     self.groups.charge(running.group, worked_ns);
                     self.jobs.get_mut(&running.job).expect("it has a task").worked_ns += worked_ns;
                 }
@@ -286,7 +312,10 @@ impl Machine {
                 self.blocked_on_jobs += usize::from(on_job);
                 self.groups.get(running.group).working -= u32::from(on_job);
             }
-            _ if running.on_caller || state.failure.is_some() => self.resume(ticket, out),
+            // A cluster's job has only a few light tasks here, and none has to wait for its turn.
+            _ if running.on_caller || running.lane > 0 || state.failure.is_some() => {
+                self.resume(ticket, out)
+            }
             _ => _ = self.resuming.insert((gave_way.then(|| state.rank(job)), ticket)),
         }
         self.review(job, out);
@@ -295,9 +324,9 @@ impl Machine {
     fn resume(&mut self, ticket: Ticket, out: &mut Vec<Instruction>) {
         let running = &mut self.running[ticket];
         (running.state, running.since_ns) = (Activity::Working, self.reading.now_ns);
-        self.permits -= isize::from(!running.on_caller);
+        self.lanes[running.lane].free -= isize::from(!running.on_caller);
         self.groups.give_permit(running.group);
-        running.worker = self.workers.insert(());
-        out.push(Instruction::Reply(ticket, Reply::Resume { worker: running.worker }));
+        running.worker = running.worker.map(|_| self.workers.insert(()));
+        out.push(Instruction::Reply(ticket, Reply::Resume { worker: running.worker.unwrap_or(0) }));
     }
 }

@@ -1,5 +1,6 @@
 //! What follows when attempts end: their outputs are kept, or they are queued again, or the job fails.
 
+use super::admit::batch_ns;
 use super::pressure::{crowded_out, too_large};
 use super::walk::Ready;
 use super::{Attempt, Attempts, Flow, Instruction, Machine, Outcome, Running, Ticket};
@@ -7,6 +8,8 @@ use crate::error::HICCUPS_MAX;
 use crate::{Demand, Error};
 
 const CROWDED_ATTEMPTS_MAX: u8 = 8;
+/// A task whose worker has ended so many times is taken for the cause.
+const CRASHES_MAX: u8 = 3;
 
 /// What the attempts of one batch have in common.
 #[derive(Clone, Copy)]
@@ -78,7 +81,7 @@ impl Machine {
         self.groups.get(state.standing.group_id()).may_have_victims();
         state.flow.ready.extend(runs.map(|(run, _)| run));
         // It rises at once and falls by halves, so that batches grow only while tasks stay quick.
-        state.task_ns = terms.task_ns.max(state.task_ns.min(super::admit::BATCH_NS) / 2);
+        state.task_ns = terms.task_ns.max(state.task_ns.min(batch_ns(state.standing.lane)) / 2);
         let failure = failure.filter(|_| state.failure.is_none());
         self.release_garbage(terms.job, out);
         match failure {
@@ -135,6 +138,16 @@ impl Machine {
                     return Err(crowded_out(&name(flow), bytes, free));
                 }
                 Ready { bytes_min: bytes.max(run.bytes_min + 1), ..run }
+            }
+            Outcome::Lost { was_running: false, .. } => run,
+            Outcome::Lost { .. } if run.crashes + 1 < CRASHES_MAX => {
+                Ready { crashes: run.crashes + 1, ..run }
+            }
+            Outcome::Lost { cause, .. } => {
+                let name = name(flow);
+                return Err(
+                    cause.context(format_args!("{name} lost its worker {CRASHES_MAX} times"))
+                );
             }
             Outcome::Failed(cause) if flow.is_prelude => return Err(cause),
             Outcome::Failed(cause)

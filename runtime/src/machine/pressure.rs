@@ -148,6 +148,16 @@ pub(super) fn crowded_out(what: &str, needs: u64, free: u64) -> Error {
 }
 
 /// The error for `what`, which needs more memory than it can ever be given.
+/// How to name the task that is expected to need the most, and its bytes.
+pub(crate) fn largest_task<'a>(
+    nodes: impl Iterator<Item = &'a crate::graph::Node>,
+) -> Option<(impl Fn() -> String, u64)> {
+    let stages = nodes.map(|node| &node.stage).filter(|stage| stage.tasks > 0);
+    let stage = stages.max_by_key(|stage| stage.projected_bytes())?;
+    let each = if stage.tasks > 1 { "each task of " } else { "" };
+    Some((move || format!("{each}`{}`", stage.name), stage.projected_bytes()))
+}
+
 pub(crate) fn too_large(what: &str, needs: u64, available: u64) -> Error {
     let message = format_args!(
         "{what} needs {} of memory but the limit leaves {}; use smaller chunks or raise the limit",

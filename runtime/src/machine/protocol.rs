@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tidemill_spill::{ChunkRef, Lease, Need};
 
@@ -30,6 +31,8 @@ pub(crate) struct Standing {
     pub depth: u32,
     /// Whether it runs on its caller's thread, with a permit of its own.
     pub on_caller: bool,
+    /// Whose permits its tasks take: this machine's, which are lane 0, or a cluster's.
+    pub lane: usize,
     pub group: Option<Arc<Group>>,
 }
 
@@ -81,6 +84,11 @@ pub(crate) enum Event {
         failure: Option<Error>,
         group: Option<GroupId>,
     },
+    /// A cluster's lane has so many permits from now on.
+    Resized {
+        lane: usize,
+        permits: usize,
+    },
     /// Resident memory has just been measured.
     Tick,
 }
@@ -106,6 +114,11 @@ pub(crate) enum Outcome {
         bytes: u64,
     },
     Failed(Error),
+    /// Its worker process ended: while this task ran, or else at some point of its batch.
+    Lost {
+        cause: Error,
+        was_running: bool,
+    },
 }
 
 pub(crate) enum Instruction {
@@ -161,6 +174,7 @@ pub(crate) struct Garbage {
 /// than one only when they are so quick that a step of the machine for each would be most of the cost.
 pub(crate) struct Start {
     pub ticket: Ticket,
+    /// It means nothing for a batch that runs on a cluster.
     pub worker: usize,
     pub job: JobId,
     pub roles: SmallVec<[Arc<Role>; 2]>,
@@ -181,7 +195,7 @@ pub(crate) struct Admitted {
 }
 
 /// Whether a task calls code that takes no leases.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Metering {
     None,
     /// No call of that code has been measured yet.
@@ -199,6 +213,22 @@ pub(crate) struct Role {
     /// Opened by its first task.
     pub span: std::sync::OnceLock<tracing::Span>,
     pub keys: Option<crate::checkpoint::StageKeys>,
+    pub sending: Option<Sending>,
+}
+
+/// How a stage gets to the processes that run it.
+#[derive(Clone)]
+pub(crate) struct Sending {
+    /// Its encoding, and a number that workers remember it by; `None` if each task has an excerpt.
+    pub whole: Option<(u64, ChunkRef)>,
+    /// Whether they are a cluster's, whose memory is not this budget's.
+    pub is_away: bool,
+}
+
+impl Role {
+    pub fn is_away(&self) -> bool {
+        self.sending.as_ref().is_some_and(|sending| sending.is_away)
+    }
 }
 
 pub(crate) enum Delivery {
@@ -207,7 +237,7 @@ pub(crate) enum Delivery {
 }
 
 /// Bounds on the memory that some code takes without leases.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Appetite {
     /// With less than this free it would break the limit, so it does not start.
     pub least: u64,

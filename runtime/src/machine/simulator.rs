@@ -333,6 +333,7 @@ fn unruly_world(seed: u64) -> World {
     for _ in 0..random.u8(1..5) {
         let group = groups[random.usize(..3)].clone();
         let standing = Standing {
+            lane: 0,
             priority: random.i32(0..2),
             depth: 0,
             on_caller: random.u8(..5) == 0,

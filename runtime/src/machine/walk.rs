@@ -30,6 +30,8 @@ pub(crate) struct Ready {
     pub failures: u8,
     /// How many attempts ended in an I/O error that may pass.
     pub hiccups: u8,
+    /// How many ended with their worker process.
+    pub crashes: u8,
     /// What an earlier attempt turned out to need.
     pub bytes_min: u64,
     pub replay: bool,
@@ -37,7 +39,16 @@ pub(crate) struct Ready {
 
 impl Ready {
     pub fn new(id: TaskId, order: u64) -> Self {
-        Self { id, order, attempt: 0, failures: 0, hiccups: 0, bytes_min: 0, replay: false }
+        Self {
+            id,
+            order,
+            attempt: 0,
+            failures: 0,
+            hiccups: 0,
+            crashes: 0,
+            bytes_min: 0,
+            replay: false,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! An output in the making, under a hidden name beside its own.
 //!
-//! Its writer holds a lock on it, so one that no one has locked was left by a run that died.
+//! Its writer holds a lock on it, so one that no one has locked was left by a run that died. The draft of
+//! a file in object storage is in the spill directory.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -9,9 +10,9 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::DraftRef;
 use crate::engine::Seat;
-use crate::error::{HICCUPS_MAX, pause_after};
-use crate::{Activity, Error, Result, Task};
+use crate::{Error, Result, Task, storage};
 
 #[derive(Debug)]
 pub(super) struct Draft {
@@ -29,19 +30,20 @@ pub fn parent(path: &Path) -> &Path {
 }
 
 /// The start of the names of an output's drafts.
-fn prefix(output: &Path) -> String {
+pub(super) fn prefix(output: &Path) -> String {
     format!(
         ".tidemill-{:016x}-",
         xxh3_64(output.file_name().unwrap_or_default().as_encoded_bytes())
     )
 }
 
-fn open(path: &Path, is_dir: bool, is_new: bool) -> io::Result<File> {
+fn open(path: &Path, is_dir: bool, is_new: bool, is_private: bool) -> io::Result<File> {
     if is_dir && is_new {
         std::fs::create_dir(path)?;
     }
     let (mut options, is_file) = (File::options(), !is_dir);
     options.read(true).write(is_file).create_new(is_file && is_new);
+    options.mode(if is_private { 0o600 } else { 0o666 });
     let handle = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     match handle.try_lock() {
         Err(TryLockError::WouldBlock) => Err(io::Error::other("another run is writing it")),
@@ -51,24 +53,34 @@ fn open(path: &Path, is_dir: bool, is_new: bool) -> io::Result<File> {
 }
 
 fn remove(path: &Path) {
-    let _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
+    if std::fs::remove_file(path).is_err() {
+        storage::remove_all(path);
+    }
 }
 
 /// Calls `make` with new names for a draft of `output`, until one is free.
-pub(super) fn with_new_name<T>(
+fn with_new_name<T>(
     output: &Path,
     make: impl FnMut(&Path) -> io::Result<T>,
 ) -> io::Result<(T, PathBuf)> {
     let (prefix, mut names) = (prefix(output), tempfile::Builder::new());
-    Ok(names.prefix(&prefix).suffix(".part").make_in(parent(output), make)?.keep()?)
+    let dir = std::path::absolute(storage::scratch_dir(output))?;
+    if storage::is_url(output) {
+        std::fs::create_dir_all(&dir)?;
+    }
+    Ok(names.prefix(&prefix).suffix(".part").make_in(dir, make)?.keep()?)
 }
 
 impl Draft {
     /// A new draft, or the one that `task` made in an earlier run of its job.
     pub fn create(output: &Path, is_dir: bool, task: Option<&Task>) -> Result<Self> {
+        let is_url = storage::is_url(output);
         let create = || {
-            let Some((task, id)) = task.and_then(|task| Some((task, task.lasting_id()?))) else {
-                let (handle, path) = with_new_name(output, |path| open(path, is_dir, true))?;
+            let lasting =
+                task.filter(|_| !is_url).and_then(|task| Some((task, task.lasting_id()?)));
+            let Some((task, id)) = lasting else {
+                let (handle, path) =
+                    with_new_name(output, |path| open(path, is_dir, true, is_url))?;
                 return Ok(Self { path, handle, output: output.into(), is_resumable: false });
             };
             let name = format!("{}{id:032x}.part", prefix(output));
@@ -87,20 +99,14 @@ impl Draft {
             {
                 return Err(io::Error::other(format!("{} is another user's", path.display())));
             }
-            let handle = open(&path, is_dir, found.is_none())?;
+            let handle = open(&path, is_dir, found.is_none(), false)?;
             Ok(Self { path, handle, output: output.into(), is_resumable: true })
         };
         create().map_err(|cause| Error::io("write", output, cause))
     }
 
-    /// What writes to a file of the draft, or to the draft itself, and tells the checkpoint.
-    pub fn writer(&self, name: Option<&str>) -> Writer {
-        let output = name.map_or(self.output.clone(), |name| self.output.join(name));
-        Writer {
-            output,
-            draft: self.is_resumable.then(|| self.path.clone()),
-            name: name.map(Into::into),
-        }
+    pub fn reference(&self) -> DraftRef {
+        DraftRef::new(&self.path, &self.output, self.is_resumable)
     }
 
     /// Renames it so that no later run goes on with it, before it gets anything but its tasks' work.
@@ -118,7 +124,7 @@ impl Draft {
             return;
         }
         let prefix = prefix(&self.output);
-        for found in parent(&self.output).read_dir().into_iter().flatten().flatten() {
+        for found in parent(&self.path).read_dir().into_iter().flatten().flatten() {
             let is_draft = found.file_name().to_string_lossy().starts_with(&prefix);
             if is_draft && File::open(found.path()).is_ok_and(|file| file.try_lock().is_ok()) {
                 remove(&found.path());
@@ -134,34 +140,5 @@ impl Drop for Draft {
         }
         // A child that another thread is starting has it open too, until it runs its program.
         let _ = self.handle.unlock();
-    }
-}
-
-#[derive(Debug)]
-pub(super) struct Writer {
-    pub output: PathBuf,
-    draft: Option<PathBuf>,
-    name: Option<String>,
-}
-
-impl Writer {
-    /// The task that appends to an output cannot be run again, so a hiccup is waited out here.
-    pub fn write_at(&self, file: &File, bytes: &[u8], offset: u64) -> Result<()> {
-        let write = || std::os::unix::fs::FileExt::write_all_at(file, bytes, offset);
-        let mut hiccups = 0;
-        while let Err(cause) = Activity::Write.time(write) {
-            let (error, seat) = (Error::io("write", &self.output, cause), Seat::current());
-            hiccups += 1;
-            match seat.filter(|_| error.may_pass() && hiccups <= HICCUPS_MAX) {
-                Some(seat) => seat.pause(pause_after(hiccups)),
-                None => return Err(error),
-            }
-        }
-        if let Some((draft, seat)) =
-            self.draft.as_ref().and_then(|draft| Some((draft, Seat::current()?)))
-        {
-            seat.writes.borrow_mut().add(draft, self.name.as_deref(), offset, bytes);
-        }
-        Ok(())
     }
 }

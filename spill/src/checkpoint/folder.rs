@@ -78,7 +78,6 @@ impl Folder {
             Ok((number, Arc::new(Segment::new(file, checkpoint.0.disk.clone()))))
         };
         let (number, segment) = idle.map_or_else(create, Ok)?;
-        // A segment whose write failed may end out of alignment, and is not written to again.
         let record = Record::write(&segment, chunk.id(), None, |out| chunk.write(out))?;
         self.idle.lock()[usize::from(lasting)].push((number, segment));
         let saved = SavedChunk {

@@ -54,6 +54,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     match bincode::serde::decode_from_slice(bytes, format()) {
         Ok((value, read)) if read == bytes.len() => Ok(value),
         Ok((_, read)) => Err(Error::Decode(format!("{} bytes are left over", bytes.len() - read))),
+        Err(bincode::error::DecodeError::OtherString(message)) => Err(Error::Decode(message)),
         Err(error) => Err(Error::Decode(error.to_string())),
     }
 }

@@ -30,9 +30,12 @@ pub struct Limits {
 pub struct Flags {
     #[command(flatten)]
     pub limits: Limits,
-    /// Where tasks run: sync or threads
+    /// Where tasks run: sync, threads, processes, local-cluster, or a Dask scheduler at tcp://HOST:PORT or tls://HOST:PORT
     #[arg(long, global = true, value_name = "NAME")]
     scheduler: Option<Scheduler>,
+    /// A directory or an s3:// prefix that a cluster's workers see too, for the chunks that they exchange
+    #[arg(long, global = true, value_name = "DIR")]
+    shared_dir: Option<PathBuf>,
     /// Saves finished work there, so that a run that is started again does only what is missing
     #[arg(long, global = true, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
@@ -68,8 +71,11 @@ impl Flags {
     /// Does the work on the runtime that the flags ask for.
     pub fn run(&self, work: impl FnOnce(&Runtime) -> Result<()>) -> ExitCode {
         let mut builder = self.limits.builder().progress(true);
-        if let Some(scheduler) = self.scheduler {
-            builder = builder.scheduler(scheduler);
+        if let Some(scheduler) = &self.scheduler {
+            builder = builder.scheduler(scheduler.clone());
+        }
+        if let Some(dir) = &self.shared_dir {
+            builder = builder.shared_dir(dir);
         }
         if let Some(dir) = &self.checkpoint {
             builder = builder.checkpoint(dir);

@@ -101,6 +101,7 @@ fn print(text: impl std::fmt::Display) -> tidemill::Result<()> {
 }
 
 fn main() -> ExitCode {
+    tidemill::worker_entry();
     let Arguments { command, flags } = Arguments::parse();
     flags.run(|_| match command {
         Command::Info(info) => info.run(),

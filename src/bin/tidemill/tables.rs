@@ -141,9 +141,9 @@ impl Reading {
 
 /// Whether a path or a glob names a table, and not a dataset.
 pub fn is_table(pattern: &Path) -> bool {
-    let is_zarr =
-        || ["zarr.json", ".zgroup", ".zarray"].iter().any(|mark| pattern.join(mark).exists());
-    if pattern.is_dir() { !is_zarr() } else { DataFrame::is_table(pattern) }
+    let has = |mark: &&str| tidemill::storage::is_file(&pattern.join(mark)).unwrap_or(false);
+    let is_zarr = || ["zarr.json", ".zgroup", ".zarray"].iter().any(has);
+    if tidemill::storage::is_dir(pattern) { !is_zarr() } else { DataFrame::is_table(pattern) }
 }
 
 pub fn info(frame: &DataFrame) -> Result<()> {

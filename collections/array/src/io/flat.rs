@@ -1,10 +1,10 @@
 //! An array that lies uncompressed in a file, as in `.npy`, classic NetCDF and contiguous HDF5.
 
-use std::fs::File;
 use std::io::IoSliceMut;
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
+use tidemill_runtime::storage::Opened;
 use tidemill_runtime::{Activity, Error, InputFile, Result, Task};
 
 use crate::copy::{Axis, Strided, copy, each_offset, simplify, swap_bytes};
@@ -96,7 +96,7 @@ impl Flat {
     /// Fills `out` with rows of `row_bytes`, which start `stride` apart from `offset` on.
     fn read_rows(
         &self,
-        file: &File,
+        file: &Opened,
         out: &mut [u8],
         row_bytes: usize,
         offset: usize,
@@ -115,9 +115,9 @@ impl Flat {
                 .collect();
             parts.pop();
             let wanted: usize = parts.iter().map(|part| part.len()).sum();
-            if Activity::Read.time(|| rustix::io::preadv(file, &mut parts, offset as u64))
-                != Ok(wanted)
-            {
+            let read =
+                |file| Activity::Read.time(|| rustix::io::preadv(file, &mut parts, offset as u64));
+            if file.file().map(read) != Some(Ok(wanted)) {
                 // A read that stops short is finished, or explained, row by row.
                 let mut rows = batch.chunks_mut(row_bytes).zip((offset..).step_by(stride));
                 rows.try_for_each(|(row, offset)| self.file.read_at(file, row, offset as u64))?;

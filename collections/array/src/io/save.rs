@@ -5,12 +5,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tidemill_runtime::spill::{Buffer, ChunkRef, Content, Pinned, Value};
+use tidemill_runtime::spill::{Buffer, ChunkRef, Content, Value};
 use tidemill_runtime::{
-    Demand, Finish, InputFile, Intake, Kernel, Lazy, OutputDir, OutputFile, Plan, Port, Portable,
-    Result, Saving, Stage, Task, Wiring, fingerprint,
+    Demand, DraftFile, DraftRef, Finish, InputFile, Intake, Kernel, Lazy, OutputDir, OutputFile,
+    Plan, Port, Portable, Result, Saving, Stage, Task, Wiring, fingerprint,
 };
 
 use super::Placement;
@@ -68,7 +68,7 @@ enum Output {
 }
 
 /// The output until it is committed.
-type Draft = RwLock<Option<Output>>;
+type Draft = Mutex<Option<Output>>;
 
 #[derive(Serialize, Deserialize)]
 struct Commit(Option<Kept>);
@@ -129,16 +129,16 @@ impl Save {
     }
 }
 
+/// The port of what the writers write to. The stage's next has the output itself.
 fn creation(plan: &mut Plan, file: &Arc<Create>) -> Result<Port> {
     lower::prelude(plan, file, |plan| {
-        Ok(plan
-            .add(Stage::new("create the file", 1, (**file).clone()).saving(Saving::Never))?
-            .into())
+        let stage = Stage::new("create the file", 1, (**file).clone());
+        Ok(plan.add(stage.ports(2).saving(Saving::Never).here())?.into())
     })
 }
 
-fn draft(pinned: &Pinned) -> &Draft {
-    pinned.value().and_then(|value| value.downcast_ref()).expect("a draft stays in memory")
+fn draft(task: &Task, prelude: Option<&ChunkRef>) -> Result<DraftRef> {
+    Ok(task.value(prelude.expect("it has a prelude").clone())?.0)
 }
 
 impl Lazy for Save {
@@ -156,7 +156,7 @@ impl Lazy for Save {
         }
         let kept = if let Fixed::Files(_, kept) = fixed { kept.clone() } else { None };
         let mut commit = Stage::new("name the file", 1, Commit(kept))
-            .input(creation(plan, &self.file)?, Wiring::All);
+            .input(creation(plan, &self.file)?.stage.port(1), Wiring::All);
         for writer in &self.writers {
             if let Form::Stored(written) = &lower::lower(plan, writer)?.expr.form {
                 commit = commit.input(written.port, Wiring::All);
@@ -164,7 +164,7 @@ impl Lazy for Save {
         }
         // It takes the draft, so a second attempt would find none.
         let once = Demand { once: true, ..Demand::default() };
-        plan.add(commit.intake(Intake::Handles).saving(Saving::Never).demand(once))?;
+        plan.add(commit.intake(Intake::Handles).saving(Saving::Never).demand(once).here())?;
         Ok(Arc::new(|_| Ok(())))
     }
 }
@@ -195,17 +195,19 @@ impl Kernel for Create {
             Fixed::AtOffsets(parts) => {
                 let file = OutputFile::resume(task, &self.path, self.overwrite)?;
                 parts.iter().try_for_each(|(offset, bytes)| file.write_at(bytes, *offset))?;
+                task.emit_value(0, file.draft());
                 Output::File(file)
             }
             Fixed::Files(files, _) => {
                 let dir = OutputDir::resume(task, &self.path, self.overwrite, &MARKS)?;
-                files.iter().try_for_each(|(name, bytes)| dir.file(name)?(bytes))?;
+                files.iter().try_for_each(|(name, bytes)| dir.write(name, bytes))?;
+                task.emit_value(0, dir.draft());
                 Output::Store(dir)
             }
         };
         let value = Box::new(Draft::new(Some(output)));
         task.emit(
-            0,
+            1,
             Content::Value(Value { value, encoder: None, lease: task.charge("output file", 0) }),
         );
         Ok(())
@@ -214,15 +216,17 @@ impl Kernel for Create {
 
 impl Kernel for Commit {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let output = draft(&task.pin(&task.input(0)[0])?).write().take();
+        let pinned = task.pin(&task.input(0)[0])?;
+        let draft = pinned.value().and_then(|value| value.downcast_ref::<Draft>());
+        let output = draft.expect("a draft stays in memory").lock().take();
         match output {
             Some(Output::File(file)) => file.commit(),
             Some(Output::Store(mut dir)) => {
                 // The lock makes a second writer wait, and then find that the store has changed.
                 let mut lock = None;
                 if let Some(Kept { replaced, read }) = &self.0 {
-                    lock.insert(read[0].open()?).lock()?;
-                    read.iter().try_for_each(|file| file.open().map(drop))?;
+                    lock.insert(read[0].open()?).file().map(std::fs::File::lock).transpose()?;
+                    read.iter().try_for_each(|file| file.verify().map(drop))?;
                     dir.keep_others(replaced)?;
                 }
                 dir.commit()
@@ -239,6 +243,11 @@ impl Consumer for Writer {
 
     fn needs(&self) -> Needs {
         Needs { long_rows: true, ..Needs::default() }
+    }
+
+    /// Network file systems lose writes that several machines make to one page.
+    fn stays_here(&self, plan: &Plan) -> bool {
+        plan.is_distributed() && matches!(self.1, Target::At(_))
     }
 
     fn prepare(
@@ -280,15 +289,11 @@ impl Sink for (Encoding, DType) {
         region: &'a [Span],
         store: Option<&ChunkRef>,
     ) -> Result<Box<dyn Drain + 'a>> {
-        Ok(Box::new((
-            &self.0,
-            task.pin(store.expect("it has a prelude"))?,
-            Filling::new(task, region, self.1.size())?,
-        )))
+        Ok(Box::new((&self.0, draft(task, store)?, Filling::new(task, region, self.1.size())?)))
     }
 }
 
-impl Drain for (&Encoding, Pinned, Filling<'_>) {
+impl Drain for (&Encoding, DraftRef, Filling<'_>) {
     fn place(&mut self, tile: &[Span]) -> Option<&mut [u8]> {
         self.2.place(tile)
     }
@@ -298,10 +303,7 @@ impl Drain for (&Encoding, Pinned, Filling<'_>) {
     }
 
     fn finish(self: Box<Self>, task: &Task, _: u32) -> Result<()> {
-        let Some(Output::Store(dir)) = &*draft(&self.1).read() else {
-            unreachable!("it is committed after its last write")
-        };
-        self.0.write(task, dir, self.2.region, &self.2.chunk)
+        self.0.write(task, &self.1, self.2.region, &self.2.chunk)
     }
 }
 
@@ -313,11 +315,11 @@ impl Sink for Part {
         file: Option<&ChunkRef>,
     ) -> Result<Box<dyn Drain + 'a>> {
         let swapped = task.buffer("write buffer", self.swapped_bytes)?;
-        Ok(Box::new((self, task.pin(file.expect("it has a prelude"))?, swapped)))
+        Ok(Box::new((self, draft(task, file)?.open()?, swapped)))
     }
 }
 
-impl Drain for (&Part, Pinned, Buffer) {
+impl Drain for (&Part, DraftFile, Buffer) {
     fn take(&mut self, tile: &[Span], elements: &[u8]) -> Result<()> {
         let mut elements = elements;
         let (Part { placement, shape, dtype, .. }, file, swapped) = self;
@@ -327,9 +329,6 @@ impl Drain for (&Part, Pinned, Buffer) {
             swap_bytes(swapped, dtype.real().size());
             elements = swapped;
         }
-        let Some(Output::File(file)) = &*draft(file).read() else {
-            unreachable!("it is committed after its last write")
-        };
         let to = placement.strided(shape, *dtype).part(tile.iter().copied());
         each_run(&lens(tile), dtype.size(), &to, |run, offset| {
             file.write_at(&elements[run], offset as u64)

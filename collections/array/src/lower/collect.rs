@@ -83,7 +83,7 @@ impl Kernel for Collect {
 impl Collector {
     fn allocation(&self, plan: &mut Plan) -> Result<tidemill_runtime::Port> {
         super::prelude(plan, &self.0, |plan| {
-            let stage = Stage::new("allocate the result", 1, (*self.0).clone());
+            let stage = Stage::new("allocate the result", 1, (*self.0).clone()).here();
             Ok(plan.add(stage.memory(self.0.bytes()))?.into())
         })
     }
@@ -92,6 +92,10 @@ impl Collector {
 impl Consumer for Collector {
     fn name(&self) -> String {
         "collect".into()
+    }
+
+    fn stays_here(&self, plan: &Plan) -> bool {
+        plan.is_remote()
     }
 
     fn prepare(&self, plan: &mut Plan, _: &Array, _: &Grid, _: usize) -> Result<Prepared> {
@@ -164,12 +168,12 @@ impl Lazy for Array {
     }
 
     fn lower(&self, plan: &mut Plan) -> Result<Finish<Values>> {
-        if self.nbytes() > plan.capacity() {
+        if self.nbytes() > plan.capacity_here() {
             let message = format_args!(
                 "the result needs {} of memory but the limit leaves {}; \
                  reduce it, write it to a file, persist it, or raise the limit",
                 Bytes(self.nbytes()),
-                Bytes(plan.capacity())
+                Bytes(plan.capacity_here())
             );
             return Err(Error::new(ErrorKind::Memory, message));
         }

@@ -7,6 +7,7 @@ mod collect;
 mod exchange;
 mod feed;
 mod lanes;
+mod relay;
 mod scan;
 mod store;
 mod supply;

@@ -10,6 +10,7 @@ use tidemill_runtime::{
 };
 
 use super::feed::{Wired, window_bytes};
+use super::relay::Relay;
 use super::{CHUNK_BYTES_MAX, Feed, Lowered, by_file};
 use crate::expr::{Identities, Stored};
 use crate::layout::{Layout, Wishes};
@@ -32,6 +33,11 @@ pub(crate) trait Consumer: Send + Sync {
 
     fn needs(&self) -> Needs {
         Needs::default()
+    }
+
+    /// Whether its sink has to run in this process, although the scan does not.
+    fn stays_here(&self, _plan: &Plan) -> bool {
+        false
     }
 
     /// Adds any stage that must run first.
@@ -247,10 +253,19 @@ pub(super) fn scan(
     fused: &Lowered,
     consumers: &[&dyn Consumer],
 ) -> Result<Vec<Stored>> {
+    let relays = Vec::from_iter(
+        consumers.iter().map(|own| own.stays_here(plan).then(|| Relay::new(*own, input))),
+    );
+    let consumers = Vec::from_iter(
+        relays
+            .iter()
+            .zip(consumers)
+            .map(|(relay, own)| relay.as_ref().map_or(*own, |relay| relay as _)),
+    );
     let needs: Vec<Needs> = consumers.iter().map(|consumer| consumer.needs()).collect();
     let (grid, folded) = choose_grid(plan, input, fused, &needs);
     let fused = super::supply::supply(plan, fused, &grid, &[], 1)?;
-    scan_by(plan, input, &fused, consumers, grid, folded)
+    scan_by(plan, input, &fused, &consumers, grid, folded)
 }
 
 /// Like [`scan`], with the tasks' boxes given and `fused` read as it is.

@@ -14,8 +14,8 @@ use crate::region::{Span, lens, volume};
 use crate::{Array, Grid};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Store {
-    size: usize,
+pub(super) struct Store {
+    pub size: usize,
 }
 
 /// A chunk that is filled tile by tile.

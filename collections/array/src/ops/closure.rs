@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use serde::{Deserialize, Serialize};
-use tidemill_runtime::{Function, Portable, Result, Task};
+use tidemill_runtime::{Data, Function, Portable, Result, Task};
 
 use super::broadcast_shape;
 use crate::expr::{Custom, Operation};
@@ -41,6 +41,17 @@ impl<A: Element, B: Element, U: Element, F: Fn(A, B) -> U + Send + Sync> Custom
             U::slots(out).iter_mut().zip(A::view(inputs[0]).iter().zip(B::view(inputs[1])));
         vectorized!(for (out, (&a, &b)) in triples {
             *out = (self.0)(a, b);
+        });
+    }
+}
+
+impl<A: Data, T: Element, U: Element, F: Fn(&A, T) -> U + Send + Sync> Custom
+    for (A, Typed<F, (T, U)>)
+{
+    fn apply(&self, inputs: &[&[u8]], out: &mut [u8]) {
+        let pairs = U::slots(out).iter_mut().zip(T::view(inputs[0]));
+        vectorized!(for (out, &x) in pairs {
+            *out = (self.1.0)(&self.0, x);
         });
     }
 }
@@ -103,6 +114,20 @@ impl Array {
         function: impl Fn(T) -> U + Send + Sync + 'static,
     ) -> Self {
         let operation = Operation::Custom(Portable::new(Typed::<_, (T, U)>::new(function)));
+        Self::fused(self.shape(), U::DTYPE, Op::Elementwise(operation), vec![self.astype(T::DTYPE)])
+    }
+
+    /// Like [`map`](Self::map), for a function that is given `arguments` instead of capturing them. They can
+    /// then go to other processes, and a checkpoint knows when they change.
+    #[must_use]
+    #[track_caller]
+    pub fn map_with<A: Data, T: Element, U: Element>(
+        &self,
+        arguments: A,
+        function: impl Fn(&A, T) -> U + Send + Sync + 'static,
+    ) -> Self {
+        let operation =
+            Operation::Custom(Portable::new((arguments, Typed::<_, (T, U)>::new(function))));
         Self::fused(self.shape(), U::DTYPE, Op::Elementwise(operation), vec![self.astype(T::DTYPE)])
     }
 

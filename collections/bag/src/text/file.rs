@@ -119,9 +119,10 @@ impl TextFile {
     }
 
     pub fn failed(&self, cause: io::Error) -> Error {
-        match cause.raw_os_error() {
-            Some(_) => Error::io("read", self.input.path(), cause),
-            None => Error::format(format_args!(
+        let is_ours = cause.get_ref().is_some_and(|inner| inner.is::<Error>());
+        match cause.raw_os_error().is_some() || is_ours {
+            true => Error::io("read", self.input.path(), cause),
+            false => Error::format(format_args!(
                 "{} is truncated or damaged: {cause}",
                 self.input.path().display()
             )),

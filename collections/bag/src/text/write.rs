@@ -153,7 +153,7 @@ impl Lazy for WriteLines {
         let appending = appending.input(blocks, Wiring::SAME).input(plan.next_id(), previous);
         // What has been appended cannot be taken back, so a task is never run again.
         let once = Demand { once: true, ..Demand::default() };
-        plan.add(appending.intake(Intake::InTurn).demand(once).saving(Saving::Never))?;
+        plan.add(appending.intake(Intake::InTurn).demand(once).saving(Saving::Never).here())?;
         Ok(Arc::new(|_| Ok(())))
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn open(path: &Path, group: &str) -> Result<Dataset> {
     let (input, file) = InputFile::new(path)?;
     let hdf5_base = recognise(&input, &file)?;
     let ranges = Arc::new(Ranges::new(input, file, hdf5_base.unwrap_or(0)));
-    let whole = Arc::new(Ranges::new(ranges.input.clone(), ranges.file.try_clone()?, 0));
+    let whole = Arc::new(Ranges::new(ranges.input.clone(), ranges.file.clone(), 0));
     let hdf5 =
         hdf5_base.map(|_| whole.parse(|| Hdf5File::from_storage(whole.clone()))).transpose()?;
     if let Some(hdf5) = &hdf5 {
@@ -90,7 +90,7 @@ pub(crate) fn open(path: &Path, group: &str) -> Result<Dataset> {
 }
 
 /// Where a NetCDF-4 file's HDF5 starts, or `None` for a classic file.
-fn recognise(input: &InputFile, file: &std::fs::File) -> Result<Option<u64>> {
+fn recognise(input: &InputFile, file: &tidemill_runtime::storage::Opened) -> Result<Option<u64>> {
     let bytes_at = |offset: u64| {
         let mut bytes = vec![0; input.size().saturating_sub(offset).min(8) as usize];
         input.read_at(file, &mut bytes, offset).map(|()| bytes)

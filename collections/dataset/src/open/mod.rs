@@ -70,8 +70,8 @@ impl OpenOptions {
     /// # Errors
     /// As for [`Dataset::open`].
     pub fn open(&self, pattern: impl AsRef<Path>) -> Result<Dataset> {
-        self.open_all(InputFile::matching(pattern.as_ref(), |path| {
-            !path.is_dir() || tidemill_array::zarr::Node::open(path).is_ok()
+        self.open_all(InputFile::matching(pattern.as_ref(), |path, is_dir| {
+            !is_dir || tidemill_array::zarr::Node::open(path).is_ok()
         })?)
     }
 
@@ -82,7 +82,7 @@ impl OpenOptions {
     pub fn open_all(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Dataset> {
         let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().into()).collect();
         let mut files = in_parallel(&paths, |path| {
-            Ok(if path.is_dir() {
+            Ok(if tidemill_array::zarr::Node::is_folder(path) {
                 zarr::open(path, &self.group)?
             } else {
                 netcdf::open(path, &self.group)?

@@ -39,6 +39,8 @@ pub(super) struct Node {
     /// The plan, and the schemas that the scans had when it was made.
     built: Mutex<(LogicalPlan, Vec<SchemaRef>)>,
     depth: u32,
+    /// Why it cannot go to another process, if a function of it captures values.
+    unsendable: Option<tidemill_runtime::Error>,
 }
 
 impl DataFrame {
@@ -49,13 +51,27 @@ impl DataFrame {
         build: impl Fn() -> Res<LogicalPlan> + Send + Sync + 'static,
     ) -> Result<Self> {
         let (mut scans, mut depth) = (Vec::<Arc<dyn Scan>>::new(), 0);
+        let mut unsendable = None;
         for input in inputs {
+            unsendable = unsendable.or_else(|| input.node.unsendable.clone());
             scans.extend_from_slice(&input.node.scans);
             depth = depth.max(input.node.depth + 1);
         }
         scans.sort_by_key(|scan| Arc::as_ptr(scan).addr());
         scans.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        Ok(Self::of(name, scans, depth, Box::new(build))?)
+        Ok(Self::of(name, scans, depth, Box::new(build))?.unsendable_if(unsendable))
+    }
+
+    /// For a frame that has just been made.
+    pub(super) fn unsendable_if(mut self, why: Option<tidemill_runtime::Error>) -> Self {
+        let node = Arc::get_mut(&mut self.node).expect("it has no clone yet");
+        node.unsendable = node.unsendable.take().or(why);
+        self
+    }
+
+    /// A query's later stages are made only as it runs, which would be too late to refuse it.
+    pub(crate) fn check_sendable(&self) -> Result<()> {
+        self.node.unsendable.clone().map_or(Ok(()), Err)
     }
 
     fn of(
@@ -74,7 +90,10 @@ impl DataFrame {
             plan::with_stack(&build).map_err(|fault| fault.context(format_args!("in `{name}`")))?,
             schemas,
         ));
-        Ok(Self { node: Arc::new(Node { name, build, scans, built, depth }), index: None })
+        Ok(Self {
+            node: Arc::new(Node { name, build, scans, built, depth, unsendable: None }),
+            index: None,
+        })
     }
 
     pub(super) fn scan(scan: impl Scan + 'static) -> Res<Self> {

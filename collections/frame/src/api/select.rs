@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, BooleanArray, RecordBatch};
-use arrow::datatypes::{DataType, UInt64Type};
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use datafusion_common::DFSchema;
 use datafusion_common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion_expr as df;
@@ -339,32 +339,9 @@ impl DataFrame {
                 "a fraction is between 0 and 1, not {fraction}"
             )));
         }
-        let keeps = move |numbers: &[df::ColumnarValue]| {
-            let chance = |number: u64| {
-                // SplitMix64, whose outputs pass for independent whatever the seeds.
-                let mix = |x: u64| {
-                    [(30, 0xbf58_476d_1ce4_e5b9), (27, 0x94d0_49bb_1331_11eb), (31, 1)]
-                        .into_iter()
-                        .fold(x, |x, (shift, odd)| (x ^ x >> shift).wrapping_mul(odd))
-                };
-                (mix(mix(seed).wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15))) >> 11)
-                    as f64
-                    / (1u64 << 53) as f64
-            };
-            let numbers = numbers[0].to_array(1)?;
-            Ok(df::ColumnarValue::Array(Arc::new(BooleanArray::from_unary(
-                numbers.as_primitive::<UInt64Type>(),
-                |number| chance(number) < fraction,
-            ))))
-        };
-        let keeps = df::create_udf(
-            "sample",
-            vec![DataType::UInt64],
-            DataType::Boolean,
-            df::Volatility::Stable,
-            Arc::new(keeps),
-        );
-        self.filter(Expr::of("", [], move |_, _| Ok(keeps.call(vec![row_number()?]))))
+        let keeps =
+            move || plan::call(plan::SAMPLE, vec![row_number()?, df::lit(fraction), df::lit(seed)]);
+        self.filter(Expr::of("", [], move |_, _| keeps()))
     }
 
     /// The same rows in the same order, spread evenly over so many partitions.
@@ -390,9 +367,31 @@ impl DataFrame {
         F: Fn(RecordBatch) -> Result<RecordBatch, E> + Send + Sync + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
+        self.map_partitions_with((), move |(), batch| function(batch))
+    }
+
+    /// Like [`map_partitions`](Self::map_partitions), for a function that is given `arguments` instead of
+    /// capturing them. They can then go to other processes, and a checkpoint knows when they change.
+    ///
+    /// # Errors
+    /// As for that.
+    #[track_caller]
+    pub fn map_partitions_with<A: tidemill_runtime::Data, F, E>(
+        &self,
+        arguments: A,
+        function: F,
+    ) -> Result<Self>
+    where
+        F: Fn(&A, RecordBatch) -> Result<RecordBatch, E> + Send + Sync + 'static,
+        E: Into<Box<dyn std::error::Error + Send + Sync>>,
+    {
         let function = tidemill_runtime::Function::new(function);
-        let (code, function) =
-            (function.id(), tidemill_runtime::Portable::<dyn crate::exec::OfBatch>::new(function));
+        let unsendable = tidemill_runtime::spill::codec::encode(&function).err().map(|why| {
+            tidemill_runtime::Error::from(why).context("cannot send `map_partitions` to a worker")
+        });
+        let code = function.id();
+        let function =
+            tidemill_runtime::Portable::<dyn crate::exec::OfBatch>::new((arguments, function));
         self.derive("map_partitions", [], move |plan| {
             let from = batch::loose(plan::analyze(plan.clone())?.schema().as_arrow());
             let to = crate::io::plain_schema(
@@ -403,6 +402,7 @@ impl DataFrame {
                 plan,
             )
         })
+        .map(|frame| frame.unsendable_if(unsendable))
     }
 }
 

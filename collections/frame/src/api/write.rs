@@ -145,12 +145,13 @@ impl DataFrame {
     /// As for that format's reader.
     pub fn read(pattern: impl AsRef<Path>, options: crate::CsvOptions) -> Result<Self> {
         let (pattern, files) = (pattern.as_ref(), options.files.clone());
-        let first = tidemill_runtime::InputFile::matching(pattern, |_| true)?.swap_remove(0);
-        match format_of(&first).filter(|_| !first.is_dir()) {
+        let first = tidemill_runtime::InputFile::matching(pattern, |_, _| true)?.swap_remove(0);
+        let is_dir = tidemill_runtime::storage::is_dir(&first);
+        match format_of(&first).filter(|_| !is_dir) {
             Some(Format::Json) => Self::read_json_lines_with(pattern, files),
             Some(Format::Ipc) => Self::read_ipc_with(pattern, files),
             Some(Format::Parquet(_)) => Self::read_parquet_with(pattern, files),
-            None if first.is_dir() => Self::read_parquet_with(pattern, files),
+            None if is_dir => Self::read_parquet_with(pattern, files),
             _ => Self::read_csv_with(pattern, options),
         }
     }

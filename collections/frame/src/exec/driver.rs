@@ -120,6 +120,12 @@ impl Computed {
             plan.notes::<Notes>().pending = later;
             let goals: Vec<_> = now.iter().map(|(_, goal)| goal.clone()).collect();
             goals.iter().try_for_each(|goal| goal.check())?;
+            if plan.is_remote() {
+                goals
+                    .iter()
+                    .filter_map(|goal| goal.frame())
+                    .try_for_each(DataFrame::check_sendable)?;
+            }
             let computed = Driver::start(plan, goals, poured)?;
             let lowered = now.into_iter().zip(computed).map(|((key, goal), at)| (key, goal, at));
             plan.notes::<Notes>().lowered.extend(lowered);

@@ -28,7 +28,9 @@ impl Sizes {
         // Rounded, so that the noise of a measurement seldom changes how a query is cut.
         let step = 1 << room.max(64).ilog2().saturating_sub(4);
         let room = room / step * step;
-        let work = (room / plan.threads() as u64).max(room.min(WORK_BYTES_MIN));
+        // On a cluster each task has room of its own, which also holds the tables of its joins.
+        let sharers = if plan.is_distributed() { 2 } else { plan.threads() as u64 };
+        let work = (room / sharers).max(room.min(WORK_BYTES_MIN));
         Self {
             threads: plan.threads(),
             room: room as usize,

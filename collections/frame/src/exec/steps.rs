@@ -107,13 +107,13 @@ pub trait OfBatch: Send + Sync {
     fn call(&self, batch: RecordBatch) -> Result<RecordBatch, Error>;
 }
 
-impl<F, E> OfBatch for Function<F>
+impl<A: Send + Sync, F, E> OfBatch for (A, Function<F>)
 where
-    F: Fn(RecordBatch) -> Result<RecordBatch, E> + Send + Sync,
+    F: Fn(&A, RecordBatch) -> Result<RecordBatch, E> + Send + Sync,
     E: Into<Box<dyn std::error::Error + Send + Sync>>,
 {
     fn call(&self, batch: RecordBatch) -> Result<RecordBatch, Error> {
-        self(batch).map_err(|error| Error::wrap(ErrorKind::Function, error))
+        (self.1)(&self.0, batch).map_err(|error| Error::wrap(ErrorKind::Function, error))
     }
 }
 

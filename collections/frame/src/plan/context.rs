@@ -48,7 +48,12 @@ static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
     let aggregates = datafusion_functions_aggregate::all_default_aggregate_functions();
     Functions {
         registry,
-        scalar: by_name!(datafusion_functions::all_default_functions().into_iter().chain(nested)),
+        scalar: by_name!(
+            datafusion_functions::all_default_functions()
+                .into_iter()
+                .chain(nested)
+                .chain([super::sample::function()])
+        ),
         higher_order: by_name!(datafusion_functions_nested::all_default_higher_order_functions()),
         aggregate: by_name!(aggregates.into_iter().chain([super::blank::sum()])),
         window: by_name!(datafusion_functions_window::all_default_window_functions()),

@@ -4,6 +4,7 @@ mod blank;
 mod context;
 mod guess;
 mod nodes;
+mod sample;
 
 use datafusion_common::DFSchema;
 use datafusion_expr::{Expr, LogicalPlan};
@@ -14,6 +15,7 @@ pub use context::{
 };
 pub use guess::{ColumnGuess, Guess, guess};
 pub use nodes::{Custom, Op, custom, scan, scan_of, stand_in};
+pub use sample::NAME as SAMPLE;
 
 /// The column that an expression is, if it is no more than that.
 pub fn column_of(expr: &Expr, schema: &DFSchema) -> Option<usize> {

@@ -218,6 +218,9 @@ impl Node {
                 let to = Arc::new((**field).clone().with_name(""));
                 (Kind::Cast { to, tries: matches!(expr, Expr::TryCast(_)) }, vec![one(own)?])
             }
+            Expr::ScalarFunction(call) if plan::scalar(call.name())? != call.func => {
+                crate::fault::refuse!("this `{}` is not the function of that name", call.name())
+            }
             Expr::ScalarFunction(call) => (Kind::Scalar(call.name().into()), all(&call.args)?),
             Expr::HigherOrderFunction(call) => {
                 (Kind::HigherOrder(call.name().into()), all(&call.args)?)

@@ -17,6 +17,7 @@ use tidemill_runtime::Error;
 use crate::exec::batch;
 use crate::exec::eval::narrowed;
 use crate::fault::Res;
+use crate::plan::with_stack;
 
 /// A type that is serialized as another.
 pub trait Travel: Sized {
@@ -29,13 +30,17 @@ pub trait Travel: Sized {
 
 /// With [`deserialize`], for `#[serde(with = "travel")]`.
 pub fn serialize<T: Travel, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
-    let form = value.pack().map_err(|fault| serde::ser::Error::custom(Error::from(fault)))?;
-    form.serialize(serializer)
+    with_stack(|| {
+        let form = value.pack().map_err(|fault| serde::ser::Error::custom(Error::from(fault)))?;
+        form.serialize(serializer)
+    })
 }
 
 pub fn deserialize<'de, T: Travel, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
-    T::unpack(T::Form::deserialize(from)?)
-        .map_err(|fault| serde::de::Error::custom(Error::from(fault)))
+    with_stack(|| {
+        T::unpack(T::Form::deserialize(from)?)
+            .map_err(|fault| serde::de::Error::custom(Error::from(fault)))
+    })
 }
 
 /// Implements `Serialize` and `Deserialize` for a type of this crate, by its [`Travel`].

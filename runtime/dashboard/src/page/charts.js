@@ -41,7 +41,11 @@ function chart(canvas, height, view) {
 }
 
 function drawStream(view) {
-  const rows = view.workers.map((bars, at) => [`worker ${at + 1}`, bars]);
+  const hosts = [...new Set(view.owners.map(([host]) => host).filter(Boolean))];
+  const rows = view.owners
+    .map(([host, worker], at) => [hosts.indexOf(host) + 1, worker + 1, view.workers[at], host])
+    .sort((a, b) => a[0] - b[0] || a[1] - b[1])
+    .map(([node, worker, bars, host]) => [node ? `node ${node}.${worker}` : `worker ${worker}`, bars, host]);
   if (view.spills.length) rows.push(["spiller", view.spills]);
   const pitch = Math.max(5, Math.min(58, Math.floor(300 / rows.length)));
   const tall = pitch - (pitch > 20 ? 6 : 1), canvas = $("stream");
@@ -68,14 +72,14 @@ function drawStream(view) {
     }
   });
   canvas.onmousemove = ({ offsetX, offsetY, clientX, clientY }) => {
-    const bars = rows[Math.floor(offsetY / pitch)]?.[1];
+    const [, bars, host] = rows[Math.floor(offsetY / pitch)] ?? [];
     const bar = bars?.find(([start, end]) => x(start) - 1 <= offsetX && offsetX <= x(end) + 1);
     $("tip").hidden = !bar;
     if (!bar) return;
     const [, , job, name, task, ended, spent] = bar, own = shares(spent);
     const which = !job ? "" : `job ${job}, ${ended > 1 ? plural(ended, "task") : `task ${task}`}, `;
     const parts = KINDS.filter((kind) => own[kind]).map((kind) => swatch(kind, `${kind} ${time(own[kind])}`));
-    $("tip").replaceChildren(element("b", "", view.names[name]), element("div", "faint", which + time(spent[0])), element("div", "legend", ...parts));
+    $("tip").replaceChildren(element("b", "", view.names[name]), element("div", "faint", which + time(spent[0]) + (host ? ` on ${host}` : "")), element("div", "legend", ...parts));
     Object.assign($("tip").style, { left: `${Math.max(0, Math.min(clientX + 14, innerWidth - 390))}px`, top: `${clientY + 16}px` });
   };
   canvas.onmouseleave = () => ($("tip").hidden = true);

@@ -113,7 +113,7 @@ pub fn append_to_group(
     } else {
         (MARKS[0], "/consolidated_metadata/metadata")
     };
-    if path.join(name).exists() {
+    if tidemill_runtime::storage::is_file(&path.join(name))? {
         let (_, mut all) = read_json(&path.join(name))?;
         if let Some(Value::Object(copies)) = all.pointer_mut(pointer) {
             copies.extend(

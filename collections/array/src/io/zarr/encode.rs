@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
-use tidemill_runtime::{Error, OutputDir, Result, Task};
+use tidemill_runtime::{DraftRef, Error, Result, Task};
 
 use super::metadata::Keys;
 use super::{Compression, blosc};
@@ -117,7 +117,7 @@ impl Encoding {
     pub fn write(
         &self,
         task: &Task,
-        dir: &OutputDir,
+        dir: &DraftRef,
         region: &[Span],
         elements: &[u8],
     ) -> Result<()> {
@@ -135,7 +135,7 @@ impl Encoding {
         let place: Dims =
             region.iter().zip(self.file_lens()).map(|(span, len)| span.start / len).collect();
         let (mut file, mut entries, mut offset) =
-            (dir.file(&self.file_name(&place))?, index.typed_mut::<[u64; 2]>().iter_mut(), 0);
+            (dir.create(&self.file_name(&place))?, index.typed_mut::<[u64; 2]>().iter_mut(), 0);
         try_each_index(&counts, |at| {
             task.yield_now()?;
             let part: Region = at
@@ -167,12 +167,12 @@ impl Encoding {
                 self.compress(if shape == self.chunk { elements } else { &chunk }, &mut encoded)?;
             (*entry, offset) =
                 ([offset, bytes.len() as u64].map(u64::to_le), offset + bytes.len() as u64);
-            file(bytes)
+            file.append(bytes)
         })?;
         if self.shard.is_some() {
-            file(&index)?;
-            file(&crc32c::crc32c(&index).to_le_bytes())?;
+            file.append(&index)?;
+            file.append(&crc32c::crc32c(&index).to_le_bytes())?;
         }
-        Ok(())
+        file.finish()
     }
 }

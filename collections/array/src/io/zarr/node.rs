@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
-use tidemill_runtime::{Error, InputFile, Result};
+use tidemill_runtime::{Error, InputFile, Result, storage};
 use zarrs_metadata::v2::ArrayMetadataV2;
 use zarrs_metadata::v3::ArrayMetadataV3;
 
@@ -61,15 +61,38 @@ pub(super) fn read_json(path: &Path) -> Result<(InputFile, Value)> {
     Ok((file, value.into()))
 }
 
+fn mark_in(dir: &Path) -> Result<Option<&'static str>> {
+    // A server may refuse to say of a name that it does not have it.
+    let mut refusal = None;
+    for mark in MARKS {
+        match storage::is_file(&dir.join(mark)) {
+            Ok(true) => return Ok(Some(mark)),
+            found => refusal = refusal.or(found.err()),
+        }
+    }
+    refusal.map_or(Ok(None), Err)
+}
+
 impl Node {
+    /// Whether `path` is a folder and not a file, and so can only be a store.
+    pub fn is_folder(path: &Path) -> bool {
+        if !storage::is_web(path) {
+            return storage::is_dir(path);
+        }
+        // Nothing can be added to a URL that ends in a query.
+        !path.to_string_lossy().contains('?') && mark_in(path).is_ok_and(|mark| mark.is_some())
+    }
+
     /// Reads the metadata in a folder.
     ///
     /// # Errors
     /// If it has none, or that is damaged.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        path.metadata().map_err(|cause| Error::io("open", path, cause))?;
-        let mark = MARKS.into_iter().find(|mark| path.join(mark).exists()).ok_or_else(|| {
+        if !storage::is_url(path) {
+            path.metadata().map_err(|cause| Error::io("open", path, cause))?;
+        }
+        let mark = mark_in(path)?.ok_or_else(|| {
             Error::format(format_args!(
                 "{} is not a Zarr store: that is a folder with one of {}",
                 path.display(),
@@ -79,7 +102,7 @@ impl Node {
         let ((file, mut metadata), separate) = (read_json(&path.join(mark))?, path.join(".zattrs"));
         let version = if mark == MARKS[0] { Version::V3 } else { Version::V2 };
         let attributes = match version {
-            Version::V2 if separate.exists() => Some(read_json(&separate)?.1),
+            Version::V2 if storage::is_file(&separate)? => Some(read_json(&separate)?.1),
             _ => metadata.as_object_mut().and_then(|all| all.remove("attributes")),
         };
         let attributes = if let Some(Value::Object(attributes)) = attributes {
@@ -115,20 +138,41 @@ impl Node {
     /// # Errors
     /// If its folder cannot be listed.
     pub fn members(&self) -> Result<Vec<String>> {
-        let entries = self
-            .path
-            .read_dir()
-            .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
-            .map_err(|cause| Error::io("list", &self.path, cause))?;
-        let nodes = entries
-            .iter()
-            .filter(|entry| MARKS.iter().any(|mark| entry.path().join(mark).exists()));
-        let mut names: Vec<String> = nodes
-            .filter_map(|entry| entry.file_name().into_string().ok())
-            .filter(|name| !name.starts_with(".tidemill-"))
-            .collect();
-        names.sort();
+        if storage::is_web(&self.path) {
+            return self.consolidated_members();
+        }
+        let mut names = Vec::new();
+        for (path, is_dir) in storage::list(&self.path)? {
+            let name = path
+                .file_name()
+                .and_then(|name| name.to_str())
+                .filter(|name| !name.starts_with(".tidemill-"));
+            if let Some(name) = name.filter(|_| is_dir)
+                && mark_in(&path)?.is_some()
+            {
+                names.push(name.into());
+            }
+        }
         Ok(names)
+    }
+
+    /// The members that the copy of all their metadata names.
+    fn consolidated_members(&self) -> Result<Vec<String>> {
+        let separate = self.path.join(".zmetadata");
+        let all = match self.version {
+            Version::V2 if storage::is_file(&separate)? => Some(read_json(&separate)?.1),
+            _ => self.metadata.get("consolidated_metadata").cloned(),
+        };
+        let keys = all.as_ref().and_then(|all| all.get("metadata")?.as_object()).ok_or_else(|| {
+            self.refusal("a group on the web cannot be listed, and it has no consolidated metadata; name one of its arrays")
+        })?;
+        let member = |key: &String| match key.split_once('/') {
+            Some((name, _)) => Some(name.to_owned()),
+            None => (self.version == Version::V3).then(|| key.clone()),
+        };
+        Ok(std::collections::BTreeSet::from_iter(keys.keys().filter_map(member))
+            .into_iter()
+            .collect())
     }
 
     pub(super) fn refusal(&self, why: impl std::fmt::Display) -> Error {

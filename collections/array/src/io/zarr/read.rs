@@ -1,12 +1,11 @@
 //! Reads an array's chunks, from files of their own or from shards.
 
-use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Buffer;
+use tidemill_runtime::storage::Opened;
 use tidemill_runtime::{Activity, Error, InputDir, InputFile, Result, Task};
 
 use super::blosc;
@@ -95,7 +94,7 @@ impl Source for Chunks {
     }
 
     fn open<'a>(&'a self, task: &'a Task, _: usize) -> Result<Box<dyn Reader + 'a>> {
-        self.metadata.open()?;
+        self.metadata.verify()?;
         let index =
             task.buffer("shard index", self.format.shards.as_ref().map_or(0, Shards::index_bytes))?;
         let buffers = [
@@ -120,7 +119,7 @@ struct Decoder<'a> {
     task: &'a Task,
     /// The chunk that is in the first buffer.
     held: Option<Dims>,
-    file: Option<(PathBuf, Option<(File, u64)>)>,
+    file: Option<(PathBuf, Option<Opened>)>,
     index: Buffer,
     buffers: [Buffer; 2],
     _codec: tidemill_runtime::spill::Lease,
@@ -130,7 +129,7 @@ fn damaged(path: &Path, why: impl std::fmt::Display) -> Error {
     Error::format(format_args!("{} is damaged: {why}", path.display()))
 }
 
-fn read(path: &Path, file: &File, bytes: &mut [u8], offset: u64) -> Result<()> {
+fn read(path: &Path, file: &Opened, bytes: &mut [u8], offset: u64) -> Result<()> {
     Activity::Read.time(|| file.read_exact_at(bytes, offset)).map_err(|cause| match cause.kind() {
         ErrorKind::UnexpectedEof => damaged(path, "it is truncated"),
         _ => Error::io("read", path, cause),
@@ -143,16 +142,17 @@ impl Decoder<'_> {
         if self.file.as_ref().is_some_and(|(open, _)| *open == path) {
             return Ok(());
         }
-        let file = match path.metadata() {
+        let file = match InputFile::find(&path)? {
+            Some((_, file)) => Some(file),
             // A chunk that was never written holds the fill value, unless the whole store has gone.
-            Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => {
-                self.chunks.metadata.open().map(|_| None)?
-            }
-            _ => InputFile::new(&path).map(|(found, file)| Some((file, found.size())))?,
+            None => self.chunks.metadata.verify().map(|_| None)?,
         };
-        if let Some((shards, (file, len))) = self.chunks.format.shards.as_ref().zip(file.as_ref()) {
-            let offset =
-                if shards.index_first { 0 } else { len.saturating_sub(self.index.len() as u64) };
+        if let Some((shards, file)) = self.chunks.format.shards.as_ref().zip(file.as_ref()) {
+            let offset = if shards.index_first {
+                0
+            } else {
+                file.size().saturating_sub(self.index.len() as u64)
+            };
             read(&path, file, &mut self.index, offset)?;
             let len = self.index.len();
             shards
@@ -180,12 +180,12 @@ impl Decoder<'_> {
         });
         self.open(chunks.dir.path().join(keys.name(&index)))?;
         let (path, file) = self.file.as_ref().expect("just opened");
-        let place = |&(_, len): &(File, u64)| {
-            entry.map_or([0, len], |entry| {
+        let place = |file: &Opened| {
+            entry.map_or([0, file.size()], |entry| {
                 bytemuck::pod_read_unaligned(&self.index[16 * entry..][..16])
             })
         };
-        let Some(((file, _), [offset, len])) = file
+        let Some((file, [offset, len])) = file
             .as_ref()
             .map(|file| (file, place(file)))
             .filter(|(_, place)| *place != [u64::MAX; 2])

@@ -132,8 +132,7 @@ impl Node {
             );
             let damaged =
                 |why: &str| Error::format(format_args!("{} is damaged: {why}", path.display()));
-            if path.exists() {
-                let (file, opened) = InputFile::new(&path)?;
+            if let Some((file, opened)) = InputFile::find(&path)? {
                 let mut bytes = vec![
                     0;
                     usize::try_from(file.size())

@@ -28,7 +28,7 @@ const BAG_PARTITIONS: u32 = 32;
 const SWELLING: u64 = 4;
 
 /// The columns of a struct.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Fields(Vec<FieldRef>, SchemaRef);
 
 impl Fields {
@@ -55,11 +55,11 @@ struct FromBag<T>(Bag<T>, Fields);
 
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
-struct Encode<T>(Local<(Fields, Sizes)>, PhantomData<fn() -> T>);
+struct Encode<T>((Fields, Sizes), PhantomData<fn() -> T>);
 
 impl<T: Data> Kernel for Encode<T> {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let (fields, sizes) = &*self.0;
+        let (fields, sizes) = &self.0;
         let (_lease, mut writer) =
             (task.lease("rows", 2 * sizes.chunk() as u64)?, Writer::new(task, 0, *sizes));
         for chunk in task.input(0) {
@@ -89,7 +89,7 @@ impl<T: Data> Pour for FromBag<T> {
         let stage = Stage::new(
             "to_frame",
             self.0.partitions() as u32,
-            Encode::<T>(Local((self.1.clone(), sizes)), PhantomData),
+            Encode::<T>((self.1.clone(), sizes), PhantomData),
         );
         let port = plan
             .add(
@@ -177,7 +177,13 @@ impl<T: Data> Origin for ToBag<T> {
         let stage =
             Stage::new("to_bag", BAG_PARTITIONS, Decode::<T>(Local(computed.clone()), PhantomData));
         Ok(plan
-            .add(stage.input(computed.port, Wiring::All).intake(Intake::Handles).memory(bytes))?
+            .add(
+                stage
+                    .input(computed.port, Wiring::All)
+                    .intake(Intake::Handles)
+                    .memory(bytes)
+                    .here(),
+            )?
             .into())
     }
 }

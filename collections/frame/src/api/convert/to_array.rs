@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 use tidemill_array::{Array, Cuts, DType, Grid, Values};
 use tidemill_delayed::{Delayed, Origin};
-use tidemill_runtime::{Intake, Kernel, Lazy, Local, Plan, Port, Result, Stage, Task, Wiring};
+use tidemill_runtime::{Intake, Kernel, Lazy, Plan, Port, Result, Stage, Task, Wiring};
 
 use crate::exec::batch;
 use crate::exec::store::{self, Layout, Stored};
@@ -16,8 +16,9 @@ const CHUNK_BYTES: u64 = 2 << 20;
 
 struct ToArray(Stored, DType);
 
+/// With the names of the columns, which a layout does not take to another process.
 #[derive(Serialize, Deserialize)]
-struct Interleave(Local<Layout>, DType);
+struct Interleave(Layout, DType, Vec<String>);
 
 impl Interleave {
     fn bytes_of(&self, column: &ArrayRef, name: &str) -> Res<arrow::buffer::Buffer> {
@@ -35,7 +36,7 @@ impl Interleave {
 
 impl Kernel for Interleave {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let (layout, size) = (&*self.0, self.1.size());
+        let (layout, size) = (&self.0, self.1.size());
         let (pieces, width) =
             (&layout.partitions[task.index() as usize], layout.schema.fields().len());
         let rows = store::rows(pieces) as usize;
@@ -45,13 +46,11 @@ impl Kernel for Interleave {
                 &layout.schema,
                 store::share(task.pin(&task.input(0)[piece.chunks.start])?),
             )? {
-                for (at, (column, field)) in
-                    batch.columns().iter().zip(layout.schema.fields()).enumerate()
-                {
+                for (at, (column, name)) in batch.columns().iter().zip(&self.2).enumerate() {
                     let places =
                         all[start * width * size..].chunks_exact_mut(size).skip(at).step_by(width);
                     places
-                        .zip(self.bytes_of(column, field.name())?.chunks_exact(size))
+                        .zip(self.bytes_of(column, name)?.chunks_exact(size))
                         .for_each(|(to, from)| to.copy_from_slice(from));
                 }
                 start += batch.num_rows();
@@ -71,8 +70,9 @@ impl Origin for ToArray {
 
     fn lower(&self, plan: &mut Plan) -> Result<Port> {
         let (layout, chunks) = self.0.clone().gathered();
+        let names = layout.schema.fields().iter().map(|field| field.name().clone()).collect();
         let (tasks, given) = (layout.partitions.len() as u32, plan.given("rows", chunks));
-        let stage = Stage::new("to_array", tasks, Interleave(Local(layout), self.1))
+        let stage = Stage::new("to_array", tasks, Interleave(layout, self.1, names))
             .input(given, Wiring::All);
         Ok(plan.add(stage.intake(Intake::Handles).memory(4 * CHUNK_BYTES))?.into())
     }

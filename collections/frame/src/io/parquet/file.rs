@@ -172,7 +172,7 @@ impl File {
     pub fn open(path: &Path, previous: Option<&Self>) -> Res<Self> {
         let (input, file) = InputFile::new(path)?;
         let load = || {
-            let (frame, groups) = footer::read(&file)?;
+            let (frame, groups) = footer::read(file.clone())?;
             Ok((Shape::new(frame)?, groups))
         };
         let (own, groups) = load().map_err(|fault: Fault| fault.in_file(path))?;
@@ -185,7 +185,7 @@ impl File {
     }
 
     pub fn pages(&self) -> Res<Pages> {
-        Ok(Pages(Arc::new(self.input.open()?), self.input.size()))
+        Ok(Pages(self.input.open()?))
     }
 
     /// What the footer says of some row groups, with the statistics of the columns at `studied`.

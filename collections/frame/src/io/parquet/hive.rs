@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use datafusion_common::ScalarValue;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use tidemill_runtime::{Error, InputFile};
+use tidemill_runtime::{Error, InputFile, storage};
 
 use crate::fault::Res;
 
@@ -17,14 +17,9 @@ pub fn folder_name(column: &str, value: Option<&str>) -> String {
 }
 
 fn walk(dir: &Path, files: &mut Vec<PathBuf>) -> Res {
-    let entries = dir.read_dir().and_then(|entries| {
-        entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()
-    });
-    let mut entries = entries.map_err(|cause| Error::io("list", dir, cause))?;
-    entries.sort();
-    for path in entries {
+    for (path, is_dir) in storage::list(dir)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if path.is_dir() && (name.contains('=') || !name.starts_with(['.', '_'])) {
+        if is_dir && (name.contains('=') || !name.starts_with(['.', '_'])) {
             walk(&path, files)?;
         } else if !name.starts_with(['.', '_']) {
             files.push(path);
@@ -59,11 +54,12 @@ type Constant = (String, Vec<ScalarValue>);
 /// The files of a glob or in a folder, and the columns that the folders on the way to them name.
 pub fn list(pattern: &Path) -> Res<(Vec<PathBuf>, Vec<Constant>)> {
     let mut files = Vec::new();
-    for path in InputFile::matching(pattern, |_| true)? {
-        if path.is_dir() { walk(&path, &mut files)? } else { files.push(path) }
+    for path in InputFile::matching(pattern, |_, _| true)? {
+        if storage::is_dir(&path) { walk(&path, &mut files)? } else { files.push(path) }
     }
+    let is_glob = storage::is_glob(pattern);
     let is_fixed = |part: &Component<'_>| {
-        pattern.exists() || !part.as_os_str().to_string_lossy().contains(['*', '?', '['])
+        !is_glob || !part.as_os_str().to_string_lossy().contains(['*', '?', '['])
     };
     let root: PathBuf = pattern.components().take_while(is_fixed).collect();
     let all =

@@ -96,7 +96,7 @@ impl Header {
         let raw = || {
             BufReader::with_capacity(
                 64 << 10,
-                At(pages.0.clone(), self.stored.start).take(self.stored.end - self.stored.start),
+                At(pages.0.at(self.stored.start)).take(self.stored.end - self.stored.start),
             )
         };
         if let Some(expected) = self.outer[4] {

@@ -1,14 +1,13 @@
 //! Writes Parquet in a folder for each value of some columns. Rows come sorted by those, so a task has
 //! one file open at a time.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::ffi::OsString;
+use std::path::Path;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::util::display::array_value_to_string;
-use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
-use tidemill_runtime::{Local, OutputDir};
+use tidemill_runtime::{DraftMember, DraftRef, OutputDir, storage};
 
 use super::Compression;
 use super::assembly::Assembly;
@@ -20,26 +19,10 @@ use crate::io::folder_name;
 /// Shows that a folder is an output of this kind, and so may be replaced.
 pub const FOLDER_MARKS: &[&str] = &["_SUCCESS"];
 
-type Shared = Arc<RwLock<Option<OutputDir>>>;
-
-type Append = dyn FnMut(&[u8]) -> tidemill_runtime::Result<()> + Send;
-
-struct Appending(Box<Append>);
-
-impl std::io::Write for Appending {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0(bytes).map(|()| bytes.len()).map_err(std::io::Error::other)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 struct Folders {
-    dir: Local<Shared>,
-    beside: PathBuf,
+    dir: DraftRef,
+    output: OsString,
     keys: Vec<(usize, String)>,
     others: Vec<usize>,
     encode: Encode,
@@ -48,14 +31,13 @@ struct Folders {
 struct Writing<'a> {
     step: &'a Folders,
     cx: Cx<'a>,
-    open: Option<(String, Assembly<Appending>)>,
+    open: Option<(String, Assembly<DraftMember>)>,
     group: Group<'a>,
 }
 
 impl Folders {
-    fn create(&self, name: &str) -> Res<Assembly<Appending>> {
-        let file = self.dir.read().as_ref().ok_or(crate::fault::Fault::Enough)?.file(name)?;
-        self.encode.file(Appending(Box::new(file)), &self.beside)
+    fn create(&self, name: &str) -> Res<Assembly<DraftMember>> {
+        self.encode.file(self.dir.create(name)?, &storage::scratch_dir(self.output.as_ref()))
     }
 }
 
@@ -100,7 +82,7 @@ impl Operator for Writing<'_> {
     fn finish(&mut self, _: Out<'_>) -> Res {
         let Some((_, mut file)) = self.open.take() else { return Ok(()) };
         self.group.flush(&mut |piece| file.add(&piece))?;
-        file.close().map(drop)
+        Ok(file.close()?.finish()?)
     }
 }
 
@@ -114,24 +96,23 @@ pub async fn write_folders(
     overwrite: bool,
 ) -> Res<OutputDir> {
     let dir = OutputDir::create(path, overwrite, FOLDER_MARKS)?;
-    dir.file(FOLDER_MARKS[0])?(b"")?;
+    dir.write(FOLDER_MARKS[0], b"")?;
     let others = Vec::from_iter((0..rel.schema.fields().len()).filter(|at| !keys.contains(at)));
-    let (dir, is_empty) =
-        (Arc::new(RwLock::new(Some(dir))), rel.pipes.iter().all(|pipe| pipe.partitions.is_empty()));
+    let is_empty = rel.pipes.iter().all(|pipe| pipe.partitions.is_empty());
     // Without rows there are no folders, so one file has to keep the columns.
     let stored = if is_empty { (*rel.schema).clone() } else { rel.schema.project(&others)? };
     let encode = Encode::new(&stored, compression, engine.sizes)?;
     let keys = keys.iter().map(|&at| (at, rel.schema.field(at).name().clone())).collect();
     let step = Folders {
-        dir: Local(dir.clone()),
-        beside: tidemill_runtime::parent(path).into(),
+        dir: dir.draft(),
+        output: if storage::is_url(path) { path.into() } else { std::path::absolute(path)?.into() },
         keys,
         others,
         encode,
     };
     if is_empty {
-        step.create("part-000000.parquet")?.close()?;
+        step.create("part-000000.parquet")?.close()?.finish()?;
     }
     engine.drain(rel.end(step), None).await?;
-    Ok(dir.write().take().expect("it is taken once"))
+    Ok(dir)
 }

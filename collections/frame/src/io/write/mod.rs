@@ -119,7 +119,7 @@ impl Tail for Append {
             .input(plan.next_id(), previous);
         // What has been appended cannot be taken back, so a task is never run again.
         let demand = tidemill_runtime::Demand { once: true, ..Default::default() };
-        Ok(plan.add(stage.intake(Intake::InTurn).demand(demand))?.into())
+        Ok(plan.add(stage.intake(Intake::InTurn).demand(demand).here())?.into())
     }
 }
 
@@ -164,7 +164,7 @@ pub async fn write(
         }
         Format::Parquet(compression) => {
             let encode = parquet::Encode::new(&schema, compression, engine.sizes)?;
-            let file = encode.file(draft, tidemill_runtime::parent(&path))?;
+            let file = encode.file(draft, &tidemill_runtime::storage::scratch_dir(&path))?;
             (rel.end(encode), Box::new(file))
         }
         Format::Ipc => {
