@@ -101,6 +101,9 @@ mod samples {
         futures "../book/src/futures.md"
         bags "../book/src/bags.md"
         checkpoints "../book/src/checkpoints.md"
+        schedulers "../book/src/schedulers.md"
+        cluster "../book/src/cluster.md"
+        storage "../book/src/storage.md"
         services "../book/src/services.md"
         configuration "../book/src/configuration.md"
     }

@@ -10,34 +10,12 @@ use tpchgen::q_and_a::{answers_sf1, queries};
 use crate::limited;
 use crate::oracle::{Oracle, cells};
 
-/// The specification's validation parameters for each query, and its row limit.
-const PARAMETERS: [(&str, &str); 22] = [
-    ("90", ""),
-    ("15|BRASS|EUROPE", "limit 100"),
-    ("BUILDING|1995-03-15", "limit 10"),
-    ("1993-07-01", ""),
-    ("ASIA|1994-01-01", ""),
-    ("1994-01-01|0.06|24", ""),
-    ("FRANCE|GERMANY", ""),
-    ("BRAZIL|AMERICA|ECONOMY ANODIZED STEEL", ""),
-    ("green", ""),
-    ("1993-10-01", "limit 20"),
-    ("GERMANY|0.0001", ""),
-    ("MAIL|SHIP|1994-01-01", ""),
-    ("special|requests", ""),
-    ("1995-09-01", ""),
-    ("1996-01-01", ""),
-    ("Brand#45|MEDIUM POLISHED|49|14|23|45|19|3|36|9", ""),
-    ("Brand#23|MED BOX", ""),
-    ("300", "limit 100"),
-    ("Brand#12|Brand#23|Brand#34|1|10|20", ""),
-    ("forest|1994-01-01|CANADA", ""),
-    ("SAUDI ARABIA", "limit 100"),
-    ("13|31|23|29|30|18|17", ""),
-];
+/// A line for each query: the specification's validation parameters, and its row limit.
+const PARAMETERS: &str = include_str!("tpch-parameters.txt");
 
 fn query(number: usize) -> String {
-    let ((values, limit), text) = (PARAMETERS[number - 1], queries::query(number as i32).unwrap());
+    let (values, limit) = PARAMETERS.lines().nth(number - 1).unwrap().split_once(';').unwrap();
+    let text = queries::query(number as i32).unwrap();
     let values = Vec::from_iter(values.split('|'));
     let text =
         values.iter().enumerate().rev().fold(text.to_owned(), |text, (at, value)| {

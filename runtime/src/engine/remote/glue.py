@@ -58,7 +58,9 @@ def share_of(memory_limit: int, threads: int) -> int:
 class Process:
     """A copy of the executable, which runs one order at a time and ends when its socket closes."""
 
-    def __init__(self, worker: Any, path: Path, arguments: list[str], share: int, slot: int):
+    def __init__(
+        self, worker: Any, path: Path, arguments: list[str], share: int, slot: int
+    ) -> None:
         self.slot = slot
         self.socket, theirs = socket.socketpair()
         self.said: collections.deque[str] = collections.deque(maxlen=8)
@@ -71,7 +73,7 @@ class Process:
             self.child = subprocess.Popen(
                 ["tidemill-worker", *arguments],
                 executable=path,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL if arguments else None,
                 stderr=subprocess.PIPE,
                 env=os.environ | own,
@@ -163,9 +165,12 @@ def run(program: Program, share: int, key: str, order: bytes) -> tuple[bytes, by
     worker = get_worker()
     client, digest, system, processor, arguments = program
     own = {"darwin": "macos"}.get(sys.platform, sys.platform)
-    machine = {"arm64": "aarch64", "ppc64le": "powerpc64"}.get(platform.machine(), platform.machine())
+    machine = {"arm64": "aarch64", "ppc64le": "powerpc64"}.get(
+        platform.machine(), platform.machine()
+    )
     if (own, machine) != (system, processor):
-        why = f"the program is for {system} on {processor}, but {worker.address} is {own} on {machine}"
+        found = f"{worker.address} is {own} on {machine}"
+        why = f"the program is for {system} on {processor}, but {found}"
         return b"F", why.encode()
 
     task, path = worker.state.tasks[key], folder(worker) / digest
@@ -212,7 +217,7 @@ IS_LOADED = True
 
 
 class Relay:
-    def __init__(self, channel: socket.socket, arguments: list[str]):
+    def __init__(self, channel: socket.socket, arguments: list[str]) -> None:
         self.channel = channel
         self.address, self.threads, self.local_share, self.spill_dir, self.shelf = arguments[:5]
         self.executable, self.system, self.processor, *self.arguments = arguments[5:]
@@ -236,7 +241,9 @@ class Relay:
 
     def exit(self) -> NoReturn:
         if not self.address:
-            for child in sys.modules["psutil"].Process().children() if "psutil" in sys.modules else []:
+            for child in (
+                sys.modules["psutil"].Process().children() if "psutil" in sys.modules else []
+            ):
                 with contextlib.suppress(Exception):
                     child.kill()
                     child.wait(1)
@@ -249,11 +256,16 @@ class Relay:
         return functools.partial(eval, CALL, scope | {"name": f"tidemill-{self.digest}"})
 
     async def start_local(self) -> Any:
-        """A scheduler and a worker in this process. Only holders of their own certificate get in."""
+        """A scheduler and a worker in this process, which let in only their own certificate."""
         from distributed import Scheduler, Security, Worker
 
         security = Security.temporary()
-        place = {"protocol": "tls", "host": "127.0.0.1", "port": 0, "security": security}
+        place: dict[str, Any] = {
+            "protocol": "tls",
+            "host": "127.0.0.1",
+            "port": 0,
+            "security": security,
+        }
         place |= {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
         self.scheduler = await Scheduler(**place)
         threads = int(self.threads)
@@ -261,7 +273,7 @@ class Relay:
             self.scheduler.address,
             nthreads=threads,
             memory_limit=threads * int(self.local_share) + PYTHON_BYTES,
-            local_directory=Path(self.spill_dir, f".tidemill-{self.name}"),
+            local_directory=str(Path(self.spill_dir, f".tidemill-{self.name}")),
             **place,
         )
         folder(self.worker).mkdir(mode=0o700)
@@ -273,16 +285,21 @@ class Relay:
 
         security = None if self.address else await self.start_local()
         address = self.address or self.scheduler.address
-        self.client = await Client(address, security=security, asynchronous=True, set_as_default=False)
+        self.client = await Client(
+            address, security=security, asynchronous=True, set_as_default=False
+        )
         while not await self.measure():
             await asyncio.sleep(0.1)
 
     async def measure(self) -> bool:
-        """Tells the runtime of any change in the cluster's size. Returns whether it has a worker."""
+        """Tells the runtime of any change in size. Returns whether there is a worker."""
         asking = self.client.scheduler.identity(n_workers=-1)
         workers = (await asyncio.wait_for(asking, SILENCE_SECONDS))["workers"].values()
         # A worker without a limit holds its processes to its machine's memory.
-        shares = [share_of(own["memory_limit"] or own["nthreads"] << 31, own["nthreads"]) for own in workers]
+        shares = [
+            share_of(own["memory_limit"] or own["nthreads"] << 31, own["nthreads"])
+            for own in workers
+        ]
         size = (sum(own["nthreads"] for own in workers), min(shares, default=0))
         if self.local_share:
             size = (size[0], int(self.local_share))
@@ -313,7 +330,9 @@ class Relay:
         with open(self.executable, "rb") as file:
             while True:
                 offset, piece = file.tell(), file.read(PIECE_BYTES)
-                await self.client.run(self.call("install", path, self.name, offset, piece), workers=[worker])
+                await self.client.run(
+                    self.call("install", path, self.name, offset, piece), workers=[worker]
+                )
                 if not piece:
                     return
 
@@ -325,7 +344,8 @@ class Relay:
         try:
             news: tuple[bytes, bytes] = await future
         except KilledWorker as error:
-            return b"L", f"each Dask worker that ran it has died, the last at {error.last_worker.address}".encode()
+            last = error.last_worker.address
+            return b"L", f"each Dask worker that ran it has died, the last at {last}".encode()
         finally:
             future.release()
         return news
@@ -346,8 +366,8 @@ class Relay:
                     self.shipping[worker] = asyncio.create_task(self.ship(worker, path))
                 # If that worker is lost meanwhile, the order goes to another.
                 await asyncio.wait([self.shipping[worker]], timeout=SILENCE_SECONDS)
-                if self.shipping[worker].done() and self.shipping[worker].exception():
-                    news = f"cannot copy the program to {worker}: {self.shipping[worker].exception()}".encode()
+                if self.shipping[worker].done() and (why := self.shipping[worker].exception()):
+                    news = f"cannot copy the program to {worker}: {why}".encode()
         except BaseException as error:
             if number not in self.orders:
                 return
@@ -367,7 +387,9 @@ class Relay:
         def listen() -> None:
             with self.channel.makefile("rb") as file, contextlib.suppress(OSError):
                 while head := file.read(8):
-                    loop.call_soon_threadsafe(frames.put_nowait, file.read(int.from_bytes(head, "little")))
+                    loop.call_soon_threadsafe(
+                        frames.put_nowait, file.read(int.from_bytes(head, "little"))
+                    )
             loop.call_soon_threadsafe(frames.put_nowait, b"")
 
         threading.Thread(target=listen, daemon=True).start()
@@ -384,7 +406,9 @@ class Relay:
         if watcher:
             watcher.cancel()
         with contextlib.suppress(Exception):
-            stopping = self.client.run(self.call("stop", self.name), workers=[*self.used], on_error="ignore")
+            stopping = self.client.run(
+                self.call("stop", self.name), workers=[*self.used], on_error="ignore"
+            )
             await asyncio.wait_for(stopping, 2)
         if not frame:
             # The program has died, or has ended without dropping its runtime.
