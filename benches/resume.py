@@ -1,22 +1,28 @@
-"""What checkpoints save and cost: `resume.py GRID VAR TRIPS DIR [CASE ...]`.
+"""What checkpoints save and cost, and the dashboard: `resume.py GRID VAR TRIPS DIR [CASE ...]`.
 
 GRID is a NetCDF file with the variable VAR, TRIPS a glob of taxi trips, and DIR a place for
-outputs. The cases are `anomaly`, `quantile`, `sort` and `cost`.
+outputs. The cases are `anomaly`, `quantile`, `sort`, `cost` and `dashboard`.
 """
 
 import argparse
+import contextlib
+import http.client
 import random
 import shutil
 import signal
 import statistics
 import subprocess
+import threading
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import numpy as np
 import pyarrow.parquet as pq
 
 RELEASE = Path(__file__).parent.parent / "target/release"
-KILLS = 20
+TOUCHED_BYTES = 5 << 30
+POLL_SECONDS = 0.25  # twice as often as the page
 SORT = "select * from t order by total_amount, tpep_pickup_datetime"
 
 
@@ -37,6 +43,12 @@ def is_same(a: Path, b: Path) -> bool:
 def moved(process: subprocess.Popen[bytes]) -> int:
     """The bytes that it has read and written."""
     return sum(map(int, Path(f"/proc/{process.pid}/io").read_text().split()[1:4:2]))
+
+
+def touch_pages() -> None:
+    """A virtual machine gives free pages back to its host, and writing to those takes three times
+    as long. Without this, a whole run would get the pages of the last output, and a rerun not."""
+    np.ones(TOUCHED_BYTES, np.uint8)
 
 
 class Job:
@@ -71,6 +83,7 @@ class Job:
     def watch(self, until: float) -> list[tuple[float, int]]:
         """Starts afresh, and kills it when it has moved so many bytes. Gives times and bytes."""
         self.clear()
+        touch_pages()
         began, course = time.perf_counter(), [(0.0, 0)]
         process = subprocess.Popen(self.saving, stdout=subprocess.DEVNULL)
         while process.poll() is None and course[-1][1] < until:
@@ -81,7 +94,7 @@ class Job:
         return course
 
 
-def resume(name: str, job: Job) -> None:
+def resume(name: str, job: Job, args: argparse.Namespace) -> None:
     pairs = [(job.fresh(job.saving), job.fresh(job.plain)) for _ in range(3)]
     full, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
     print(f"{name}: {plain:.2f} s, and {full:.2f} s with a checkpoint", flush=True)
@@ -92,19 +105,23 @@ def resume(name: str, job: Job) -> None:
         assert is_same(unbroken, job.out), f"{name} differs"
         return took
 
-    # The time that the kernel takes to find pages for an output varies threefold. So a run is
-    # killed where a whole one had got to after 80% of its time, and compared with its own pace.
+    def share(far: int) -> float:
+        whole = job.watch(float("inf"))[-1][0]
+        job.watch(far)
+        touch_pages()
+        return rerun() / whole
+
+    # A run is killed where a whole one had got to after 80% of its time.
     course = job.watch(float("inf"))
     far = max(done for at, done in course if at <= 0.8 * course[-1][0])
-    wholes = (job.watch(far)[-1][0] / 0.8 for _ in range(5))
-    print("  reruns after 80%:", ", ".join(f"{rerun() / whole:.0%}" for whole in wholes))
+    print("  reruns after 80%:", ", ".join(f"{share(far):.0%}" for _ in range(args.reruns)))
     stops = [job.stop(share * full, signal.SIGINT) for share in (0.1, 0.3, 0.5, 0.7, 0.9)]
     print("  Ctrl-C:", ", ".join(f"{took * 1000:.0f} ms" for took in stops if took), flush=True)
     moments, kills = random.Random(1), 0
-    while kills < KILLS:
+    while kills < args.kills:
         if job.stop(moments.random() * full, signal.SIGKILL):
             kills += bool(rerun())
-    print(f"  the same result after each of {KILLS} kills", flush=True)
+    print(f"  the same result after each of {args.kills} kills", flush=True)
     shutil.rmtree(unbroken) if unbroken.is_dir() else unbroken.unlink()
 
 
@@ -114,13 +131,42 @@ def cost(job: Job) -> None:
     print(f"mean: {plain:.3f} s, and {saving:.3f} s with a checkpoint ({saving / plain - 1:+.1%})")
 
 
+def watched(job: Job) -> float:
+    """The time of a run whose dashboard is asked for its view as by an open page."""
+
+    def poll(url: str) -> None:
+        address = urlsplit(url)
+        server = http.client.HTTPConnection(address.netloc)
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            while True:
+                server.request("GET", f"{address.path}?{address.query}&window=60&job=0")
+                assert server.getresponse().read().startswith(b"{")
+                time.sleep(POLL_SECONDS)
+
+    job.clear()
+    began, words = time.perf_counter(), [*job.plain, "--dashboard"]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        assert process.stderr
+        url = process.stderr.readline().split()[1].decode()
+        threading.Thread(target=poll, args=[url], daemon=True).start()
+    return time.perf_counter() - began
+
+
+def dashboard(job: Job) -> None:
+    pairs = [(job.fresh(job.plain), watched(job)) for _ in range(21)]
+    plain, shown = (statistics.median(times) for times in zip(*pairs, strict=True))
+    print(f"quantile: {plain:.3f} s, and {shown:.3f} s with a dashboard ({shown / plain - 1:+.1%})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("grid", "var", "trips"):
         parser.add_argument(name)
     parser.add_argument("dir", type=Path)
-    parser.add_argument("cases", nargs="*", default=["cost", "quantile", "anomaly", "sort"])
-    args = parser.parse_args()
+    parser.add_argument("cases", nargs="*", default=["cost", "dashboard", "quantile", "anomaly", "sort"])
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--reruns", type=int, default=5)
+    args = parser.parse_intermixed_args()
 
     def example(name: str, out: str, *more: str) -> Job:
         return Job(args.dir, out, RELEASE / "examples" / name, args.grid, "--var", args.var, *more)
@@ -135,8 +181,11 @@ def main() -> None:
     for case in args.cases:
         if case == "cost":
             cost(jobs[case])
+        elif case == "dashboard":
+            case = "quantile"
+            dashboard(jobs[case])
         else:
-            resume(case, jobs[case])
+            resume(case, jobs[case], args)
         jobs[case].clear()
 
 

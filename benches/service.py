@@ -182,7 +182,7 @@ async def latency(service: Service, data: Data) -> None:
     async def times(count: int) -> str:
         took = []
         for at in range(count):
-            took.append(await service.ask(data.on_grid("max", 1 + at, 200)) * 1000)
+            took.append(await service.ask(data.on_grid("max", 1 + at, 100)) * 1000)
             await asyncio.sleep(0.01)
         cuts = statistics.quantiles(took, n=100)
         return f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms"

@@ -40,11 +40,8 @@ pub fn write_csv(out: Option<&Path>, table: &str) -> Result<()> {
 
 /// Examples replace their outputs, so an output must not be among the inputs.
 pub fn check_apart(input: &Path, out: &Path) -> Result<()> {
-    let Ok(out) = out.canonicalize() else { return Ok(()) };
-    match InputFile::matching(input, |_, _| true)?
-        .iter()
-        .any(|input| input.canonicalize().is_ok_and(|input| input == out))
-    {
+    let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+    match InputFile::matching(input, |_, _| true)?.iter().any(|input| real(input) == real(out)) {
         true => Err(Error::invalid("--out names an input")),
         false => Ok(()),
     }

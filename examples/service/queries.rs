@@ -23,7 +23,12 @@ impl Data {
                 grid.labels(name)?;
             }
         }
-        Ok(Self { grid, table: DataFrame::read(table, CsvOptions::new())? })
+        let table = DataFrame::read(table, CsvOptions::new())?;
+        // A first query shows that the table can be read, and loads the code that no client should wait for.
+        let first = table.head(1000)?;
+        sql("select count(*) from t group by random() < 0.5 order by 1", [("t", &first)])?
+            .compute()?;
+        Ok(Self { grid, table })
     }
 }
 

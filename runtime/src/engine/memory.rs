@@ -68,7 +68,7 @@ impl Monitor {
     pub fn new(limit: u64, budget: &Budget) -> Result<Self> {
         let system = System::new()
             .map_err(|e| Error::wrap(ErrorKind::Io, e).context("cannot measure memory"))?;
-        os::bound_heap_slack(limit / 64);
+        os::bound_heap_slack(Self::heap_slack(limit));
         let now = Instant::now();
         let mut monitor = Self {
             system,
@@ -85,6 +85,10 @@ impl Monitor {
         };
         monitor.measure_at_rest(budget);
         Ok(monitor)
+    }
+
+    fn heap_slack(limit: u64) -> u64 {
+        limit / 64
     }
 
     /// The part of a limit that is left for stacks, code, and the allocator's slack.
@@ -189,6 +193,9 @@ impl Engine {
         self.budget.release_idle();
         if self.monitor.is_some() {
             os::trim_heap();
+            // The spiller has had one too.
+            let heaps = std::mem::take(&mut self.state.lock().crew.most) + 1;
+            os::shrink_idle_heaps(heaps, Monitor::heap_slack(self.limit));
             self.measure_at_rest();
         }
     }

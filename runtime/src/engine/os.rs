@@ -38,6 +38,35 @@ pub(super) fn trim_heap() {
     }
 }
 
+/// Gives back the free pages at the tops of up to `heaps` heaps that threads have left behind, and then
+/// [bounds the slack](bound_heap_slack) to `slack_bytes` again. Only a `free` into such a heap shrinks it,
+/// and each new thread is handed one that no other is using.
+pub(super) fn shrink_idle_heaps(heaps: usize, slack_bytes: u64) {
+    /// Smaller blocks do not make the allocator look at the top, and larger ones are mapped.
+    const BLOCK_BYTES: usize = 256 << 10;
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: as in `bound_heap_slack`.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 0);
+    }
+    let ((freed, heard), all_freed) =
+        (std::sync::mpsc::sync_channel(0), parking_lot::RwLock::new(()));
+    std::thread::scope(|scope| {
+        let _waiting = all_freed.write();
+        for _ in 0..heaps {
+            let visit = || {
+                drop(std::hint::black_box(Vec::<u8>::with_capacity(BLOCK_BYTES)));
+                let _ = freed.send(());
+                drop(all_freed.read());
+            };
+            if std::thread::Builder::new().spawn_scoped(scope, visit).is_ok() {
+                let _ = heard.recv();
+            }
+        }
+    });
+    bound_heap_slack(slack_bytes);
+}
+
 /// Has the C allocator give back at once any block of more than about `bytes` that is freed. Left to
 /// itself it comes to keep up to 64 MiB at the top of each thread's heap, which no trim reaches.
 pub(super) fn bound_heap_slack(bytes: u64) {

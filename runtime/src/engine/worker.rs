@@ -28,6 +28,9 @@ pub(super) struct Crew {
     spinning: bool,
     /// Threads that are being started, whose handles are still to come.
     hiring: usize,
+    /// How many threads there are, and the most that there have been since the runtime last rested.
+    alive: usize,
+    pub most: usize,
     /// Whether workers without a task end, until the next job comes.
     pub rests: bool,
     pub dismissed: bool,
@@ -46,6 +49,8 @@ impl Engine {
                 self.work_queued.notify_one();
             } else {
                 state.crew.hiring += 1;
+                state.crew.alive += 1;
+                state.crew.most = state.crew.most.max(state.crew.alive);
                 chores.push(Chore::Hire);
             }
         }
@@ -66,6 +71,7 @@ impl Engine {
                 handles.push(handle);
             }
             Err(cause) => {
+                state.crew.alive -= 1;
                 state.crew.looking -= 1;
                 let Some(assignment) = state.queue.pop_back() else { return };
                 let ticket = assignment.ticket;
@@ -140,6 +146,7 @@ impl Engine {
             }
             let Crew { dismissed, rests, sleeping, .. } = state.crew;
             if dismissed || rests || sleeping >= self.threads + SPARES_MAX {
+                state.crew.alive -= 1;
                 return None;
             }
             state.crew.sleeping += 1;
