@@ -33,11 +33,13 @@
 mod export;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod notebook;
 #[cfg(feature = "dataset")]
 mod plot;
 
 #[cfg(feature = "metrics")]
 pub use metrics::Metrics;
+pub use notebook::Notebook;
 #[cfg(feature = "array")]
 pub use tidemill_array as array;
 #[cfg(feature = "bag")]
@@ -55,7 +57,7 @@ pub use tidemill_runtime::{
     Collection, Error, ErrorKind, Lazy, Result, Runtime, Scheduler, storage, worker_entry,
 };
 #[cfg(feature = "dataset")]
-pub use {export::Export, plot::Plot};
+pub use {export::Export, plot::Figure, plot::Plot};
 #[cfg(feature = "delayed")]
 pub use {tidemill_delayed::delayed, tidemill_macros::delayed};
 
@@ -75,7 +77,7 @@ pub mod prelude {
         sum, when,
     };
     pub use crate::runtime::{Local, as_completed, gather, progress, wait};
-    pub use crate::{Collection, Lazy, Runtime, Scheduler};
+    pub use crate::{Collection, Lazy, Notebook, Runtime, Scheduler};
     #[cfg(feature = "dataset")]
     pub use crate::{Export, Plot};
     #[cfg(feature = "delayed")]
@@ -95,6 +97,11 @@ mod samples {
     pages! {
         readme "../README.md"
         introduction "../book/src/introduction.md"
+        first_array "../book/src/walkthroughs/first-array.md"
+        own_functions "../book/src/walkthroughs/delayed.md"
+        era5 "../book/src/walkthroughs/era5.md"
+        events "../book/src/walkthroughs/events.md"
+        own_stage "../book/src/walkthroughs/own-stage.md"
         arrays "../book/src/arrays.md"
         datasets "../book/src/datasets.md"
         delayed "../book/src/delayed.md"
@@ -110,11 +117,14 @@ mod samples {
 
     #[cfg(feature = "frame")]
     pages! {
+        taxi "../book/src/walkthroughs/taxi.md"
+        beer "../book/src/walkthroughs/beer.md"
         dataframes "../book/src/dataframes.md"
     }
 
     #[cfg(feature = "dashboard")]
     pages! {
+        larger_than_memory "../book/src/walkthroughs/larger-than-memory.md"
         dashboard "../book/src/dashboard.md"
     }
 }

@@ -82,3 +82,18 @@ fn everything_prints_a_summary_without_computing() {
     );
     assert_eq!(runtime.stats().tasks, 0);
 }
+
+#[test]
+fn a_notebook_gets_text_as_text_and_pictures_as_pictures() {
+    let name = "<b>&\nEVCXR_END_CONTENT\n";
+    let array = DataArray::new(name, ["x"], Array::arange(0.0, 9.0, 1.0).unwrap()).unwrap();
+    let (kind, html) = array.to_mime();
+    assert!(
+        kind == "text/html" && html.contains("&#60;b&#62;&#38;") && !html.contains('\n'),
+        "{html}"
+    );
+    let (kind, svg) = delayed(|| 1).name(name).call(()).graph().unwrap().to_mime();
+    assert!(kind == "image/svg+xml" && !svg.contains("<b>") && !svg.contains('\n'), "{svg}");
+    let (kind, png) = array.compute().unwrap().figure().unwrap().to_mime();
+    assert!(kind == "image/png" && png.starts_with("iVBORw0KGgo"));
+}

@@ -29,6 +29,12 @@ pub trait Plot {
     /// If it has another number of dimensions, or the file cannot be written.
     fn plot(&self, path: impl AsRef<Path>) -> Result<()>;
 
+    /// What [`plot`](Self::plot) draws, in memory, for a [notebook](crate::Notebook) or a service.
+    ///
+    /// # Errors
+    /// If it has another number of dimensions.
+    fn figure(&self) -> Result<Figure>;
+
     /// Draws lines along a dimension, one for each label of the other.
     ///
     /// # Errors
@@ -40,6 +46,29 @@ pub trait Plot {
     /// # Errors
     /// Unless there are 1 to 10,000 bins and some finite values, or if the file cannot be written.
     fn plot_histogram(&self, bins: usize, path: impl AsRef<Path>) -> Result<()>;
+}
+
+/// A picture in memory.
+#[derive(Clone)]
+pub struct Figure(Vec<u8>);
+
+impl Figure {
+    /// The bytes of a PNG file.
+    pub fn png(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for Figure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Figure({} bytes of PNG)", self.0.len())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Png,
+    Svg,
 }
 
 /// Pixels that go beneath the axes.
@@ -61,19 +90,27 @@ trait Picture {
 
 impl Plot for Field {
     fn plot(&self, path: impl AsRef<Path>) -> Result<()> {
-        match (&long_dims(self)[..], bars::Bars::of_counts(self)) {
-            (_, Some(bars)) => save(&bars, path.as_ref()),
-            ([(along, _)], _) => self.plot_lines(along, path),
-            _ => save(&map::Map::of(self)?, path.as_ref()),
-        }
+        save(path.as_ref(), |format| render_field(self, format))
+    }
+
+    fn figure(&self) -> Result<Figure> {
+        render_field(self, Format::Png).map(Figure)
     }
 
     fn plot_lines(&self, along: &str, path: impl AsRef<Path>) -> Result<()> {
-        save(&lines::Lines::of(self, along)?, path.as_ref())
+        save(path.as_ref(), |format| render(&lines::Lines::of(self, along)?, format))
     }
 
     fn plot_histogram(&self, bins: usize, path: impl AsRef<Path>) -> Result<()> {
-        save(&bars::Bars::of_values(self, bins)?, path.as_ref())
+        save(path.as_ref(), |format| render(&bars::Bars::of_values(self, bins)?, format))
+    }
+}
+
+fn render_field(field: &Field, format: Format) -> Result<Vec<u8>> {
+    match (&long_dims(field)[..], bars::Bars::of_counts(field)) {
+        (_, Some(bars)) => render(&bars, format),
+        ([(along, _)], _) => render(&lines::Lines::of(field, along)?, format),
+        _ => render(&map::Map::of(field)?, format),
     }
 }
 
@@ -100,7 +137,21 @@ fn draw<B: DrawingBackend>(picture: &impl Picture, backend: B) -> Result<Vec<Ras
         .map_err(|error| Error::invalid(format_args!("cannot draw `{}`: {error}", picture.title())))
 }
 
-fn save(picture: &impl Picture, path: &Path) -> Result<()> {
+fn save(path: &Path, render: impl FnOnce(Format) -> Result<Vec<u8>>) -> Result<()> {
+    let format = match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
+        "png" => Format::Png,
+        "svg" => Format::Svg,
+        _ => {
+            let path = path.display();
+            return Err(Error::invalid(format_args!(
+                "cannot draw to {path}: it must end in .png or .svg"
+            )));
+        }
+    };
+    OutputFile::write(path, true, &render(format)?)
+}
+
+fn render(picture: &impl Picture, format: Format) -> Result<Vec<u8>> {
     static FONT_LOADED: Once = Once::new();
     FONT_LOADED.call_once(|| {
         let loaded =
@@ -108,8 +159,8 @@ fn save(picture: &impl Picture, path: &Path) -> Result<()> {
         assert!(loaded.is_ok(), "the built-in font is valid");
     });
     let size = picture.size();
-    let file = match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
-        "png" => {
+    Ok(match format {
+        Format::Png => {
             let mut pixels = vec![0; 3 * size.0 as usize * size.1 as usize];
             for Raster { corner: (x, y), size: (width, _), rgb } in
                 draw(picture, BitMapBackend::with_buffer(&mut pixels, size))?
@@ -124,7 +175,7 @@ fn save(picture: &impl Picture, path: &Path) -> Result<()> {
             }
             png(size, &pixels)?
         }
-        "svg" => {
+        Format::Svg => {
             let (mut svg, mut images) = (String::new(), String::new());
             for Raster { corner: (x, y), size: (width, height), rgb } in
                 draw(picture, SVGBackend::with_string(&mut svg, size))?
@@ -141,14 +192,7 @@ fn save(picture: &impl Picture, path: &Path) -> Result<()> {
             )
             .into()
         }
-        _ => {
-            return Err(Error::invalid(format_args!(
-                "cannot draw to {}: it must end in .png or .svg",
-                path.display()
-            )));
-        }
-    };
-    OutputFile::write(path, true, &file)
+    })
 }
 
 /// The dimensions that are not of length one, with their lengths.

@@ -11,7 +11,8 @@ use tidemill_frame::arrow::datatypes::{Float64Type, TimestampMicrosecondType};
 use tidemill_frame::{DataType, Table, TimeUnit};
 use tidemill_runtime::{Error, Lazy, Result};
 
-use super::Plot;
+use super::lines::Lines;
+use super::{Figure, Format, Plot, render, save};
 
 const SERIES: &str = "column of the table";
 
@@ -64,13 +65,23 @@ fn field(table: &Table, along: Option<&str>) -> Result<Field> {
     lines.with_coord(DataArray::from_labels(SERIES, Labels::Text(names)))?.compute()
 }
 
+fn render_table(table: &Table, format: Format) -> Result<Vec<u8>> {
+    let along = if let [first, _, ..] = &table.schema().fields()[..] {
+        Some(&**first.name())
+    } else {
+        None
+    };
+    render(&Lines::of(&field(table, along)?, along.unwrap_or("row"))?, format)
+}
+
 /// A table's `plot` is its lines along its first column, and its histogram is of all its numbers.
 impl Plot for Table {
     fn plot(&self, path: impl AsRef<Path>) -> Result<()> {
-        match &self.schema().fields()[..] {
-            [first, _, ..] => self.plot_lines(first.name(), path),
-            _ => field(self, None)?.plot_lines("row", path),
-        }
+        save(path.as_ref(), |format| render_table(self, format))
+    }
+
+    fn figure(&self) -> Result<Figure> {
+        render_table(self, Format::Png).map(Figure)
     }
 
     fn plot_lines(&self, along: &str, path: impl AsRef<Path>) -> Result<()> {
