@@ -81,7 +81,8 @@ def time_tidemill(program: str, path: Path, limit: str, cases: list[str]) -> tup
 
 def main() -> None:
     folder, cases = Path(sys.argv[1]), sys.argv[2:] or list(CASES)
-    build = ["cargo", "bench", "--bench", "arrays", "--no-run", "--message-format=json"]
+    build = ["cargo", "bench", "--bench=arrays", "--features=linalg", "--no-run"]
+    build += ["--message-format=json"]
     messages = subprocess.run(build, stdout=subprocess.PIPE, check=True).stdout.splitlines()
     program = [found for line in messages if (found := json.loads(line).get("executable"))][-1]
     print("| input | case | Dask | Tidemill | ratio | under 256 MiB | slower by |")

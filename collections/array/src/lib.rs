@@ -9,10 +9,12 @@
 pub mod copy;
 mod dtype;
 mod expr;
+#[cfg(feature = "linalg")]
 mod fft;
 mod grid;
 mod io;
 mod layout;
+#[cfg(feature = "linalg")]
 mod linalg;
 mod lower;
 mod node;
@@ -31,6 +33,7 @@ pub use dtype::{DType, Scalar};
 pub use grid::{Cuts, Grid};
 pub use io::{Flat, Placement, Save, zarr};
 pub use layout::{Chunk, Chunks};
+#[cfg(feature = "linalg")]
 pub use linalg::Svd;
 pub use node::Array;
 pub use ops::{Boundary, Index, Operand, Random};
