@@ -239,12 +239,15 @@ pub(crate) fn binary(op: Binary, dtype: DType) -> Loop {
 }
 
 /// The quotient rounded down, and a remainder with the divisor's sign. Both are 0 for a divisor of 0.
+#[inline(always)]
 fn floor_div_rem(a: i128, b: i128) -> (i128, i128) {
-    match (a.checked_div(b), a.checked_rem(b)) {
-        (Some(quotient), Some(rest)) if rest != 0 && (rest < 0) != (b < 0) => {
-            (quotient - 1, rest + b)
-        }
-        (quotient, rest) => (quotient.unwrap_or(0), rest.unwrap_or(0)),
+    // The magnitude of every element fits in 64 bits, which the processor divides by itself.
+    let size = (a.unsigned_abs() as u64).checked_div(b.unsigned_abs() as u64);
+    let Some(size) = size.map(i128::from) else { return (0, 0) };
+    let quotient = if (a < 0) == (b < 0) { size } else { -size };
+    match a - quotient * b {
+        rest if rest != 0 && (a < 0) != (b < 0) => (quotient - 1, rest + b),
+        rest => (quotient, rest),
     }
 }
 
