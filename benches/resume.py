@@ -163,7 +163,9 @@ def main() -> None:
     for name in ("grid", "var", "trips"):
         parser.add_argument(name)
     parser.add_argument("dir", type=Path)
-    parser.add_argument("cases", nargs="*", default=["cost", "dashboard", "quantile", "anomaly", "sort"])
+    parser.add_argument(
+        "cases", nargs="*", default=["cost", "dashboard", "quantile", "anomaly", "sort"]
+    )
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--reruns", type=int, default=5)
     args = parser.parse_intermixed_args()
