@@ -53,7 +53,7 @@ fn futures(runtime: &Runtime) -> Result<()> {
     assert_eq!(total.clone().wait()?, 22_140);
     assert!(total.progress().ended && total.progress().tasks_done == total.progress().tasks_total);
     let pair = Delayed::from(runtime.submit((Bag::range(0..5).sum(), Bag::range(0..5).count())));
-    assert_eq!(pair.map(|(sum, count)| sum / count as u64).compute()?, 2);
+    assert_eq!(pair.map(|(sum, count)| sum / count).compute()?, 2);
     assert_eq!(as_completed(squares).map(|(_, square)| square.unwrap()).max(), Some(1600));
     Ok(())
 }

@@ -31,7 +31,8 @@ impl OutputDir {
         Self::open(path, overwrite, marks, None)
     }
 
-    /// Like [`OutputFile::resume`], for a directory whose files are each written by one task.
+    /// Like [`OutputFile::resume`](super::OutputFile::resume), for a directory whose files are each
+    /// written by one task.
     ///
     /// # Errors
     /// As for [`create`](Self::create).
