@@ -246,7 +246,8 @@ fn a_kernel_that_waits_holds_no_permit_and_dropping_the_runtime_stops_it() {
 
 #[test]
 fn ten_million_tasks_come_into_being_as_they_are_admitted() {
-    within_limit(limited("32MiB"), |runtime| {
+    // The code of this program takes half of that, so three bytes for each task would not fit.
+    within_limit(limited("48MiB"), |runtime| {
         let ran = Arc::new(AtomicU64::new(0));
         let counter = ran.clone();
         let many = stage("many", 10_000_000, move |task| match counter.fetch_add(1, Relaxed) {
