@@ -18,7 +18,7 @@ pub fn run(sweep: &Sweep, dir: &Path) -> Result<()> {
     let cases: &[Case<Array>] = &[
         ("add", &|| x + &y),
         ("scale", &|| Ok(x * 2.0 + 1.0)),
-        ("broadcast", &|| x - x.mean(0)?),
+        ("broadcast", &|| Ok((x - x.mean(0)?)?.abs())),
         ("sqrt", &|| Ok(x.sqrt())),
         ("exp", &|| Ok(x.exp())),
         ("log", &|| Ok(x.log())),

@@ -31,7 +31,7 @@ def cases(x: Any, y: Any, n: Any) -> dict[str, Callable[[], Any]]:
     return {
         "add": lambda: x + y,
         "scale": lambda: x * 2.0 + 1.0,
-        "broadcast": lambda: x - x.mean(0),
+        "broadcast": lambda: abs(x - x.mean(0)),
         "sqrt": lambda: np.sqrt(x),
         "exp": lambda: np.exp(x),
         "log": lambda: np.log(x),

@@ -1,8 +1,8 @@
-"""Times Tidemill's operations one by one, beside the fastest peer, and compares the results.
+"""Times Tidemill's operations one by one, beside the fastest peer, and compares their sums.
 
 Usage: sweep.py DIR [FAMILY[:CASE,...] ...] [--size small|large]
 
-It prints a row for each case, the worst ratio first, and exits with 1 if two results differ.
+It prints a row for each case, the worst ratio first, and exits with 1 if two sums differ.
 """
 
 import argparse
