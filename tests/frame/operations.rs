@@ -152,6 +152,32 @@ fn groups_have_the_usual_aggregates() {
 }
 
 #[test]
+fn periods_may_be_spelled_as_for_datasets() {
+    let times = table("time\n1969-11-20 07:10:00\n2020-02-29 23:59:00\n");
+    let floored = |period| times.select([col("time").floor_time(period)]);
+    for (period, starts) in [
+        ("6h", "1969-11-20T06:00:00 2020-02-29T18:00:00"),
+        ("D", "1969-11-20T00:00:00 2020-02-29T00:00:00"),
+        ("MS", "1969-11-01T00:00:00 2020-02-01T00:00:00"),
+        ("3MS", "1969-10-01T00:00:00 2020-01-01T00:00:00"),
+        ("QS-DEC", "1969-09-01T00:00:00 2019-12-01T00:00:00"),
+        ("YS-MAR", "1969-03-01T00:00:00 2019-03-01T00:00:00"),
+    ] {
+        assert_eq!(shown(floored(period)), starts, "{period}");
+    }
+    for period in ["1M", "3 MS", "3", "0h", "-1 day", "ME"] {
+        let error = floored(period).map(drop).unwrap_err().to_string();
+        assert!(error.contains(&format!("`{period}` is not a period")), "{error}");
+    }
+}
+
+#[test]
+fn an_argument_of_the_wrong_type_is_named_once() {
+    let error = table("w\na\n").select([mean("w")]).map(drop).unwrap_err().to_string();
+    assert!(error.contains("avg(Utf8View)") && error.matches("Utf8View").count() == 1, "{error}");
+}
+
+#[test]
 fn times_follow_their_zones() {
     let local = || col("time").tz_localize("UTC").tz_convert("America/New_York");
     let hours = trips().select([

@@ -38,4 +38,6 @@ pub use field::Field;
 pub use labels::{Label, Labels};
 pub use open::{Keep, OpenOptions};
 pub use ops::{DimNames, GroupBy, Number, Operand, Pick, Rolling, Season, Select, Trend};
+#[doc(hidden)]
+pub use time::Frequency;
 pub use time::{Calendar, DateTime};

@@ -50,6 +50,12 @@ fn is_from_storage(error: &std::io::Error) -> bool {
     error.raw_os_error().is_some() || error.get_ref().is_some_and(|inner| inner.is::<Error>())
 }
 
+/// DataFusion complains about each signature of a function that it has tried, and then sums that up.
+fn without_attempts(message: &str) -> &str {
+    let summary = message.find("No function matches");
+    &message[summary.filter(|_| message.contains("failed to match any signature")).unwrap_or(0)..]
+}
+
 /// Takes [`Fault::Enough`] for success.
 pub(crate) fn or_enough(result: Res) -> Res {
     if matches!(result, Err(Fault::Enough)) { Ok(()) } else { result }
@@ -134,7 +140,7 @@ impl From<DataFusionError> for Fault {
             other => {
                 let message = other.message();
                 let message = message.split(DataFusionError::BACK_TRACE_SEP).next();
-                Error::invalid(message.unwrap_or_default().trim_end()).into()
+                Error::invalid(without_attempts(message.unwrap_or_default().trim_end())).into()
             }
         }
     }

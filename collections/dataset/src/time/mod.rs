@@ -5,7 +5,8 @@ mod period;
 mod units;
 
 pub use calendar::{Calendar, DateTime};
-pub(crate) use period::{Frequency, gaps, period};
+pub use period::Frequency;
+pub(crate) use period::{gaps, period};
 pub(crate) use units::{decode, encode, is_time, needs_encoding};
 
 pub(crate) const SECOND: i64 = 1_000_000;

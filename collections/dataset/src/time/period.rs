@@ -74,19 +74,18 @@ pub(crate) fn period(text: &str, calendar: Calendar) -> Result<Range<i64>> {
 
 /// The length of the bins of a resampling.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Frequency {
+#[allow(missing_docs, reason = "it is public only as plumbing")]
+pub enum Frequency {
+    /// So many microseconds.
     Ticks(i64),
     /// So many months, from a month of the year that counts from 0.
-    Months {
-        count: i64,
-        anchor: i64,
-        unit: i64,
-    },
+    Months { count: i64, anchor: i64, unit: i64 },
 }
 
 impl Frequency {
     const BINS_MAX: usize = 1 << 24;
 
+    /// Reads one such as `6h`, `MS` or `QS-DEC`.
     pub fn parse(text: &str) -> Result<Self> {
         const MONTHS: [&str; 12] =
             ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
@@ -122,7 +121,7 @@ impl Frequency {
     }
 
     /// Where each bin starts, from the one that holds `first` to the one that holds `last`.
-    pub fn starts(self, calendar: Calendar, first: i64, last: i64) -> Result<Vec<i64>> {
+    pub(crate) fn starts(self, calendar: Calendar, first: i64, last: i64) -> Result<Vec<i64>> {
         let start = |n: i64| match self {
             Self::Ticks(step) => {
                 (first - first.rem_euclid(DAY) % step).saturating_add(n.saturating_mul(step))

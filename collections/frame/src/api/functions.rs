@@ -162,27 +162,18 @@ impl Expr {
     }
 
     /// The start of the period that it lies in, on its own clock. Periods are such as `15 minutes`,
-    /// `1 day`, `1 week` (from Monday) or `3 months`.
+    /// `1 day`, `1 week` (from Monday) or `3 months`, or a dataset's frequency such as `6h`, `MS` or
+    /// `QS-DEC`. They are counted from 1970.
     pub fn floor_time(self, period: impl Into<String>) -> Self {
         let period = period.into();
         self.tz_local().map("floor_time", move |time, schema| {
-            let every =
-                arrow::compute::kernels::cast_utils::parse_interval_month_day_nano(&period)?;
-            if every.months < 0
-                || every.days < 0
-                || every.nanoseconds < 0
-                || every == Default::default()
-            {
-                refuse!("`{period}` is not a period");
-            }
-            let first_monday =
-                if every.days > 0 && every.days % 7 == 0 { 4 * 86_400_000_000_000 } else { 0 };
+            let (every, first_day) = super::period::parse(&period)?;
             let time = if let DataType::Timestamp(..) = time.get_type(schema)? {
                 time
             } else {
                 df::cast(time, DataType::Timestamp(TimeUnit::Microsecond, None))
             };
-            let origin = df::lit(ScalarValue::TimestampNanosecond(Some(first_monday), None));
+            let origin = df::lit(ScalarValue::TimestampNanosecond(Some(first_day), None));
             plan::call(
                 "date_bin",
                 vec![df::lit(ScalarValue::IntervalMonthDayNano(Some(every))), time, origin],

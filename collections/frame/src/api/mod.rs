@@ -10,6 +10,7 @@ mod frame;
 mod functions;
 mod group;
 mod index;
+mod period;
 mod reshape;
 mod select;
 mod sql;
