@@ -108,6 +108,8 @@ fn running_totals_and_counts() {
     check(vec![16_777_216f32, 1.0, 1.0], |x| x.cumsum(0)?.slice(s![-1]), &[16_777_218.0]);
     check(vec![2.0, f64::NAN, 3.0], |x| x.nancumprod(0), &[2.0, 2.0, 6.0]);
     check(vec![0u8, 2, 2], |x| x.bincount(4), &[1.0, 0.0, 2.0, 0.0]);
+    let counts = Array::from_ndarray(vec![0u8, 2, 2]).bincount(1000).unwrap();
+    assert!(counts.graph().unwrap().tasks().count() < 10, "no task for each bin");
     let fails = |lazy: Result<Array>| roomy().compute(lazy.unwrap()).unwrap_err();
     assert_mentions(
         &fails(Array::from_ndarray(vec![i64::MAX, 1]).cumsum(0)),

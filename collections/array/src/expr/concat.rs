@@ -60,6 +60,10 @@ impl Concat {
                 inputs.iter().any(|input| input.0.iter().any(|axis| axis.grain.is_some()));
             let grain = join(|axis| &axis.grain)
                 .or_else(|| (has_grain && self.cuts.longest() == 1).then(|| self.cuts.clone()));
+            // A few elements that end each row would be written one by one if tasks shared them.
+            let ends_rows = axis > 0 && axis + 1 == inputs[0].0.len();
+            let is_whole = ends_rows && self.cuts.total() <= OPEN_CHILDREN_MAX;
+            let grain = if is_whole { Some(Cuts::whole(self.cuts.total())) } else { grain };
             AxisLayout { fixed, grain, hot }
         };
         Layout((0..inputs[0].0.len()).map(axis).collect())
