@@ -25,6 +25,16 @@ enum Memory {
     Mapped(MmapMut),
 }
 
+impl Memory {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Heap(words) => bytemuck::cast_slice(words),
+            Self::Mapped(map) => map,
+        }
+    }
+}
+
 impl Buffer {
     /// The bytes to lease for a buffer of `len`.
     pub fn footprint(len: usize) -> u64 {
@@ -73,9 +83,31 @@ impl Buffer {
         self.len = self.len.min(len);
     }
 
+    /// Asks for all its pages at once, which costs less than a fault for each if all will be written.
+    pub fn populate(&self) {
+        #[cfg(target_os = "linux")]
+        if let Memory::Mapped(map) = &self.memory {
+            // Only advice, which older kernels refuse.
+            let _ = map.advise_range(memmap2::Advice::PopulateWrite, 0, self.len);
+        }
+    }
+
     /// The lease that pays for this buffer.
     pub fn lease(&self) -> &Lease {
         &self.lease
+    }
+
+    /// The bytes, for a holder outside the budget, and the lease that has paid for them so far.
+    pub fn detach(mut self) -> (impl AsRef<[u8]> + Send + 'static, Lease) {
+        struct Detached(Memory, usize);
+        impl AsRef<[u8]> for Detached {
+            fn as_ref(&self) -> &[u8] {
+                &self.0.bytes()[..self.1]
+            }
+        }
+        let memory = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new()));
+        let none = self.lease.beside(self.lease.name(), 0);
+        (Detached(memory, self.len), std::mem::replace(&mut self.lease, none))
     }
 
     pub(crate) fn lease_mut(&mut self) -> &mut Lease {
@@ -87,10 +119,7 @@ impl Deref for Buffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        match &self.memory {
-            Memory::Heap(words) => &bytemuck::cast_slice(words)[..self.len],
-            Memory::Mapped(map) => &map[..self.len],
-        }
+        &self.memory.bytes()[..self.len]
     }
 }
 
@@ -137,5 +166,18 @@ mod tests {
 
         let _all = account.lease("all", 4 << 20).unwrap();
         assert_eq!(budget.idle(), 0);
+    }
+
+    #[test]
+    fn detached_bytes_outlive_their_lease_and_are_not_reused() {
+        let budget = Budget::new(4 << 20);
+        let lease = budget.account(1).lease("tile", 1 << 20).unwrap();
+        let mut buffer = Buffer::new(lease, 1 << 20).unwrap();
+        buffer[0] = 9;
+        buffer.truncate(2);
+        let (bytes, lease) = buffer.detach();
+        assert_eq!(budget.leased(), 1 << 20);
+        drop(lease);
+        assert_eq!((budget.leased(), budget.idle(), bytes.as_ref()), (0, 0, &[9, 0][..]));
     }
 }

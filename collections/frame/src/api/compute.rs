@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
 use futures::future::BoxFuture;
+use tidemill_runtime::spill::{ChunkRef, Content};
 use tidemill_runtime::{Collection, Finish, Lazy, Outputs, Plan, Result, Results};
 
 use crate::exec::store::{self, Layout, Piece, Stored};
@@ -51,15 +53,40 @@ impl Finished {
     /// Copies a piece into the program's own memory.
     pub fn batches(&self, piece: &Piece) -> Res<Vec<RecordBatch>> {
         let pinned = self.results.pin(&self.chunks.chunks()[piece.chunks.start])?;
-        let lease = self.results.lease(pinned.bytes().len() as u64)?;
-        let bytes = arrow::buffer::Buffer::from_slice_ref(pinned.bytes());
-        self.results.hand_over(lease);
-        piece.decode(&self.layout.schema, bytes)
+        piece.decode(&self.layout.schema, self.copy(pinned.bytes())?)
     }
 
-    pub fn table(self) -> Res<Table> {
-        let batches =
-            self.layout.pieces().map(|piece| self.batches(piece)).collect::<Res<Vec<_>>>();
+    fn copy(&self, bytes: &[u8]) -> Res<Buffer> {
+        let lease = self.results.lease(bytes.len() as u64)?;
+        let copy = Buffer::from_slice_ref(bytes);
+        self.results.hand_over(lease);
+        Ok(copy)
+    }
+
+    /// Gives the program a chunk's own memory, unless that is shared, spilled or much too large for it.
+    fn take(&self, chunk: ChunkRef) -> Res<Buffer> {
+        match chunk.into_content() {
+            Ok(Content::Bytes(own)) if own.lease().bytes() > own.len() as u64 / 4 * 5 => {
+                self.copy(&own)
+            }
+            Ok(Content::Bytes(own)) => {
+                let (bytes, lease) = own.detach();
+                self.results.hand_over(lease);
+                Ok(bytes::Bytes::from_owner(bytes).into())
+            }
+            Ok(Content::Value(_)) => unreachable!("rows are stored as bytes"),
+            Err(chunk) => self.copy(self.results.pin(&chunk)?.bytes()),
+        }
+    }
+
+    pub fn table(mut self) -> Res<Table> {
+        let chunks = std::mem::replace(&mut self.chunks, Outputs::new(0, Vec::new()));
+        let mut chunks = Vec::from_iter(chunks.into_chunks().into_iter().map(Some));
+        let decode = |piece: &Piece| {
+            let chunk = chunks[piece.chunks.start].take().expect("each piece has a handle");
+            piece.decode(&self.layout.schema, self.take(chunk)?)
+        };
+        let batches = self.layout.pieces().map(decode).collect::<Res<Vec<_>>>();
         let batches = batches.map_err(|fault| {
             fault.context("cannot collect the table; reduce it, `stream` it, or write it to a file")
         })?;

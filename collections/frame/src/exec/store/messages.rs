@@ -73,6 +73,7 @@ impl Encoded {
         let snug = (capacity / 8 * 7..capacity).contains(&len);
         let (mut buffer, mut at) = (task.buffer("chunk", if snug { capacity } else { len })?, 0);
         buffer.truncate(len);
+        buffer.populate();
         for encoded in all {
             encoded.write(&mut buffer[at..]);
             at += encoded.len();
