@@ -10,7 +10,7 @@ from timing import Job
 
 # Dask would hand these to NumPy, or has no exact form of them.
 ONLY_NUMPY = {"quantile-all", "sort-first", "sort-last", "sort-flat", "argsort", "svd"}
-ONLY_NUMPY |= {"rfft-first", "read-npy", "read-zarr"}
+ONLY_NUMPY |= {"sum-short-lanes", "rfft-first", "read-npy", "read-zarr"}
 
 
 def write(is_large: bool) -> None:

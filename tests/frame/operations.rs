@@ -178,6 +178,68 @@ fn an_argument_of_the_wrong_type_is_named_once() {
 }
 
 #[test]
+fn parts_of_scattered_dates_are_those_of_each_row() {
+    // Nine days around 1970, in no order, with nulls.
+    let day = |row: usize| (!row.is_multiple_of(5)).then_some(row * 7 % 9);
+    let date = |day: usize| if day < 4 { (1969, 12, 28 + day) } else { (1970, 1, day - 3) };
+    let line = |row: usize| match day(row).map(date) {
+        Some((y, m, d)) => format!("{row},{y}-{m:02}-{d:02} {:02}:59:59\n", row % 24),
+        None => format!("{row},\n"),
+    };
+    let times = table(&format!("row,time\n{}", String::from_iter((0..200).map(line))));
+    let parts = [
+        col("time").day().alias("day"),
+        col("time").strftime("%Y/%m").alias("month"),
+        col("time").strftime("%d %H").alias("hour"),
+    ];
+    let wanted = (0..200).map(|row| {
+        let date = day(row).map(date);
+        (
+            date.map(|(_, _, d)| d as i32),
+            date.map(|(y, m, _)| format!("{y}/{m:02}")),
+            date.map(|(_, _, d)| format!("{d:02} {:02}", row % 24)),
+        )
+    });
+    let got = roomy().compute(times.select(parts).unwrap()).unwrap();
+    assert_eq!(
+        got.rows::<(Option<i32>, Option<String>, Option<String>)>().unwrap(),
+        Vec::from_iter(wanted)
+    );
+}
+
+#[test]
+fn times_of_any_century_become_text() {
+    let times = table("time\n1066-10-14 09:00:00\n9999-12-31 23:59:59\n");
+    assert_eq!(shown(times.select([col("time").strftime("%d.%m.%Y")])), "14.10.1066 31.12.9999");
+}
+
+#[test]
+fn a_choice_takes_the_first_true_arm_and_spares_the_others() {
+    let value = |row: i64, every: i64| (row % every != 0).then_some(row * 37 % 11 - 5);
+    let text = |value: Option<i64>| value.map_or(String::new(), |value| value.to_string());
+    let line = |row| format!("{},{}\n", text(value(row, 3)), text(value(row, 7)));
+    let t = table(&format!("a,b\n{}", String::from_iter((1..150).map(line))));
+    let query = "select case when a > 2 then b when b > 0 then 7 when a < 0 then a end x,
+        coalesce(a, b, 9) y, case when a <> 0 then 10 / a else b end z from t";
+    let wanted = (1..150).map(|row| {
+        let (a, b) = (value(row, 3), value(row, 7));
+        let x = if a > Some(2) {
+            b
+        } else if b > Some(0) {
+            Some(7)
+        } else {
+            a.filter(|&a| a < 0)
+        };
+        (x, a.or(b).or(Some(9)), a.and_then(|a| 10i64.checked_div(a)).or(b))
+    });
+    let got = roomy().compute(sql(query, [("t", &t)]).unwrap()).unwrap();
+    assert_eq!(
+        got.rows::<(Option<i64>, Option<i64>, Option<i64>)>().unwrap(),
+        Vec::from_iter(wanted)
+    );
+}
+
+#[test]
 fn times_follow_their_zones() {
     let local = || col("time").tz_localize("UTC").tz_convert("America/New_York");
     let hours = trips().select([

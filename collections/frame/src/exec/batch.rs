@@ -147,6 +147,17 @@ pub fn fixed_bytes(array: &dyn Array) -> &arrow::buffer::Buffer {
     )
 }
 
+/// A column of numbers or times with these bytes.
+pub fn fixed(
+    of: &DataType,
+    rows: usize,
+    values: arrow::buffer::Buffer,
+    nulls: Option<arrow::buffer::NullBuffer>,
+) -> Res<ArrayRef> {
+    let data = arrow::array::ArrayData::builder(of.clone()).len(rows).add_buffer(values);
+    Ok(arrow::array::make_array(data.nulls(nulls).align_buffers(true).build()?))
+}
+
 /// The width and the bytes of a column of plain numbers or times without nulls.
 pub fn plain(array: &dyn Array) -> Option<(usize, &[u8])> {
     let width = array.data_type().primitive_width().filter(|_| array.null_count() == 0)?;

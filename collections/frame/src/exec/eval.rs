@@ -9,11 +9,12 @@ use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::Expr;
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion_physical_expr::expressions::{BinaryExpr, Column};
+use datafusion_physical_expr::expressions::{BinaryExpr, CaseExpr, Column};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use serde::{Deserialize, Serialize};
 
-use super::batch;
+use super::blend::Blend;
+use super::{batch, daily};
 use crate::fault::Res;
 use crate::travel::{Scoped, Travel, serde_by_travel};
 
@@ -67,6 +68,7 @@ pub fn checked(expr: Arc<dyn PhysicalExpr>) -> Res<Arc<dyn PhysicalExpr>> {
     let checked = expr.transform_up(|expr| {
         Ok(match expr.downcast_ref::<BinaryExpr>() {
             Some(binary) => Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true))),
+            None if expr.is::<CaseExpr>() => Transformed::yes(Arc::new(Blend(expr))),
             None => Transformed::no(expr),
         })
     });
@@ -139,6 +141,12 @@ impl Eval {
         let Some((column, schema)) = &self.lone else { return evaluate(batch) };
         let (column, rows) = (batch.column(*column), batch.num_rows());
         let Some(starts) = long_runs(column) else {
+            if daily::is_of_day(&self.expr)
+                && let Some((days, places)) = daily::days(column)?
+            {
+                let values = evaluate(&batch::make(schema, vec![days.clone()], days.len())?)?;
+                return batch::take(&values, &places);
+            }
             return evaluate(&batch::make(schema, vec![column.clone()], rows)?);
         };
         // Times often repeat from row to row, and a function of them costs far more than a copy.

@@ -7,6 +7,8 @@
 
 mod aggregate;
 pub mod batch;
+mod blend;
+mod daily;
 mod driver;
 mod engine;
 pub mod eval;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, RecordBatch, UInt32Array, make_array};
+use arrow::array::{ArrayRef, NullBufferBuilder, RecordBatch, UInt32Array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, SchemaRef};
 
@@ -52,8 +52,7 @@ impl Whole<'_> {
         let valid = |all: &NullBuffer| {
             BooleanBuffer::collect_bool(rows.len(), |at| all.is_valid(rows[at] as usize))
         };
-        let data = ArrayData::builder(of.clone()).len(rows.len()).add_buffer(values);
-        Ok(make_array(data.nulls(nulls.as_ref().map(valid).map(NullBuffer::new)).build()?))
+        batch::fixed(of, rows.len(), values, nulls.as_ref().map(valid).map(NullBuffer::new))
     }
 }
 

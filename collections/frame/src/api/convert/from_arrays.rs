@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayData, ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, StringViewArray,
-    TimestampMicrosecondArray, UInt32Array, make_array,
+    ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, StringViewArray,
+    TimestampMicrosecondArray, UInt32Array,
 };
 use arrow::buffer::Buffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, SchemaRef};
@@ -135,7 +135,7 @@ impl Gridded {
 }
 
 fn array_of(of: &DataType, bytes: Buffer, len: usize) -> Res<ArrayRef> {
-    Ok(make_array(ArrayData::builder(of.clone()).len(len).add_buffer(bytes).build()?))
+    batch::fixed(of, len, bytes, None)
 }
 
 /// With a null for each NaN, which is how arrays say that a value is missing.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, NullBufferBuilder, make_array};
+use arrow::array::{ArrayRef, NullBufferBuilder};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::DataType;
@@ -51,8 +51,7 @@ pub fn open_column(
         return Ok(store::decode_all(&batch::unnamed([of.clone()]), values)?[0].column(0).clone());
     }
     let nulls = (!nulls.is_empty()).then(|| NullBuffer::new(BooleanBuffer::new(nulls, 0, rows)));
-    let data = ArrayData::builder(of.clone()).len(rows).add_buffer(values).nulls(nulls);
-    Ok(make_array(data.align_buffers(true).build()?))
+    batch::fixed(of, rows, values, nulls)
 }
 
 impl Build {

@@ -6,9 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayData, ArrayRef, AsArray, BinaryViewArray, RecordBatch, make_array, make_view,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, make_view};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{DataType, SchemaRef};
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
@@ -212,9 +210,7 @@ fn unpack_column(of: &DataType, rows: usize, column: Column, mut bytes: Buffer) 
             .into(),
     };
     if width.is_some() {
-        return Ok(make_array(
-            ArrayData::builder(of.clone()).len(rows).add_buffer(values).nulls(nulls).build()?,
-        ));
+        return batch::fixed(of, rows, values, nulls);
     }
     // SAFETY: these are the strings that `Packer` took from a valid array of this type, and the bytes
     // are either still in this process's memory or have passed their checksum. Views that were

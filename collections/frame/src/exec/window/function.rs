@@ -317,9 +317,12 @@ impl Function {
         default: &'a ScalarValue,
         open: Open<'a>,
     ) -> Res<Queue<'a>> {
-        // A shifted row is of the same partition if its number has moved by as much.
         let mut values = Queue::new(self.of.clone(), open()?.map(|batch| value.values(&batch?)))
             .shifted(rows)?;
+        if self.partition.is_empty() && default.is_null() {
+            return Ok(values);
+        }
+        // A shifted row is of the same partition if its number has moved by as much.
         let (mut own, mut moved) =
             (self.ranks(Rank::Row, open)?, self.ranks(Rank::Row, open)?.shifted(rows)?);
         let mut next = move || {

@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, BinaryViewArray, make_array, make_view};
+use arrow::array::{ArrayRef, BinaryViewArray, make_view};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use bytes::Bytes;
 use parquet::basic::{Encoding, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 
+use crate::exec::batch;
 use crate::fault::{Res, refuse};
 
 /// The code of a null.
@@ -183,8 +184,7 @@ impl Cells {
             Kind::BigEndian(width) => big_endian!(width: 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16),
             Kind::Bytes { is_text } => return Ok(self.strings(is_text, rows, nulls)),
         };
-        let data = ArrayData::builder(of.clone()).len(len).add_buffer(values).nulls(nulls);
-        Ok(make_array(data.build()?))
+        batch::fixed(of, len, values, nulls)
     }
 
     fn strings(&self, is_text: bool, rows: Option<&[u32]>, nulls: Option<NullBuffer>) -> ArrayRef {
