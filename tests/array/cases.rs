@@ -97,6 +97,7 @@ fn order_holds_at_the_ends_of_each_type() {
     check(vec![u64::MAX, 0, u64::MAX], |x| x.median(0), &[u64::MAX as f64]);
     check(vec![true, false, true], |x| x.sort(0), &[0.0, 1.0, 1.0]);
     check(vec![-nan, inf, -inf, 0.0], |x| x.argsort(0), &[2.0, 3.0, 1.0, 0.0]);
+    check(vec![1.0, nan, 4.0], |x| x.nanmedian(0), &[2.5]);
     check(vec![1.0, inf, inf, nan], |x| x.nanquantile(0.75, 0)?.equal(inf), &[1.0]);
     check(vec![0.0f32, -0.0, f32::NAN, -f32::NAN], |x| x.unique()?.persist(), &[0.0, nan]);
     check(vec![3i8, -3, 3], |x| x.unique()?.persist(), &[-3.0, 3.0]);

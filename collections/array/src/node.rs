@@ -125,10 +125,8 @@ impl Array {
             .collect::<Option<Vec<_>>>()
             .and_then(|each| each.into_iter().max())
         {
-            // Single values, such as the scan that counts into bins, say nothing of how to cut.
-            let are_single = inputs.iter().all(|input| input.ndim() == 0);
             let wishes = Wishes {
-                elements: if are_single { 1 << 16 } else { elements },
+                elements,
                 folded: (0..shape.len()).map(|axis| whole.contains(&axis)).collect(),
                 ..Wishes::default()
             };

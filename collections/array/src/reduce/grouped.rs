@@ -122,13 +122,15 @@ fn pieces_by_file(
     Some(pieces)
 }
 
-/// The groups lie along the first axis of `input`, and none is empty.
+/// The groups lie along the first axis of `input`, and none is empty. Each position of it is read in rows of
+/// at most `row` elements.
 fn lower(
     plan: &mut Plan,
     input: &Array,
     groups: &[Vec<usize>],
     pooled: &[bool],
     method: Method,
+    row: usize,
 ) -> Result<Array> {
     let (fused, size, state) =
         (lower::lower(plan, input)?, input.dtype().size(), 8 * (method.engine().words() + 1));
@@ -141,8 +143,7 @@ fn lower(
         (axis == 0 || pooled[axis])
             .then(|| Cuts::whole(if axis == 0 { 1 } else { input.shape()[axis] }))
     }));
-    let mut grid =
-        layout.grid(&input.shape_with(0, 1), &Wishes::of(ROW_ELEMENTS.min(share / 8 / state)));
+    let mut grid = layout.grid(&input.shape_with(0, 1), &Wishes::of(row.min(share / 8 / state)));
     let (width, members) = (grid.most_elements(), groups.iter().map(Vec::len).sum::<usize>());
     let results: usize = grid
         .largest()
@@ -306,11 +307,18 @@ impl Array {
             groups.iter().filter(|group| !is_empty(group)).cloned().collect();
         let (count, mut shape) = (filled.len(), input.shape_with(0, filled.len()));
         gone.iter().for_each(|&axis| shape[axis] = 1);
+        // Along a middle axis, what lies together in storage is the short rows of many positions.
+        let row = match self.shape()[along + 1..].iter().product::<usize>() {
+            inner if along == 0 || inner <= 1 => ROW_ELEMENTS,
+            inner => {
+                inner.max(2 * ROW_ELEMENTS / self.shape()[along].clamp(1, 128)).min(ROW_ELEMENTS)
+            }
+        };
         let mut reduced = if shape.contains(&0) {
             Self::zeros(shape, method.output())?
         } else {
             Self::staged(&shape, method.output(), &[], vec![input.clone()], move |plan, inputs| {
-                lower(plan, &inputs[0], &filled, &pooled, method)
+                lower(plan, &inputs[0], &filled, &pooled, method, row)
             })?
         };
         if count < groups.len() {

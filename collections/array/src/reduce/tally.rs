@@ -135,9 +135,12 @@ impl Array {
         }
         let tally = Op::Consume(Arc::new(Tally { dtype: self.dtype(), bins, edges }));
         let rows = Self::new(&[], DType::I64, Layout::free(0), tally, vec![self.clone()]);
-        Self::staged(&[bins], DType::I64, &[], vec![rows], |plan, rows| {
+        let sum = |plan: &mut tidemill_runtime::Plan, rows: &[Self]| {
             lower::lower(plan, &rows[0])?.into_array().rechunk([1, -1])?.sum(0)
-        })
+        };
+        // Not `staged`, which would cut the bins as finely as its input, a single value.
+        let (layout, op) = (Layout::row_major(&[bins]), Op::Staged(Box::new(sum)));
+        Ok(Self::new(&[bins], DType::I64, layout, op, vec![rows]))
     }
 
     /// How many elements lie between each edge and the next. A bin holds its lower edge, and the last holds
