@@ -20,6 +20,7 @@ mod servers;
 #[path = "../support.rs"]
 #[allow(dead_code, reason = "the other tests use the rest")]
 mod support;
+mod windows;
 
 use std::path::Path;
 

@@ -46,6 +46,8 @@ fn columns_are_chosen_and_computed() {
         ),
         "1 _ _ 1 1"
     );
+    let swapped = col("s").replace_regex("(a+)(b)", "${2}${1}");
+    assert_eq!(shown(table("s\naab-ab\nc\n").select([swapped])), "baa-ba c");
     assert_eq!(shown(trips.select([col("fare") - mean("fare")])), "2.25 _ -3.75 -0.75 2.25");
     let share = col("fare").cum_sum().over(["VendorID"]).alias("total");
     assert_eq!(
@@ -211,6 +213,8 @@ fn parts_of_scattered_dates_are_those_of_each_row() {
 fn times_of_any_century_become_text() {
     let times = table("time\n1066-10-14 09:00:00\n9999-12-31 23:59:59\n");
     assert_eq!(shown(times.select([col("time").strftime("%d.%m.%Y")])), "14.10.1066 31.12.9999");
+    let formats = times.with_column("format", "%Y").unwrap().persist().unwrap();
+    assert_eq!(shown(formats.sql("select to_char(time, format) from self")), "1066 9999");
 }
 
 #[test]

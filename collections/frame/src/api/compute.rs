@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use tidemill_runtime::spill::{ChunkRef, Content};
 use tidemill_runtime::{Collection, Finish, Lazy, Outputs, Plan, Result, Results};
 
-use crate::exec::store::{self, Layout, Piece, Stored};
+use crate::exec::store::{self, Layout, Stored};
 use crate::exec::{Computed, Engine, Goal};
 use crate::fault::{Res, outward};
 use crate::io::Persisted;
@@ -28,8 +28,8 @@ impl Goal for Rows {
 
 /// The rows of a job that has finished, in memory or spilled.
 pub(super) struct Finished {
-    pub layout: Layout,
-    pub chunks: Outputs,
+    layout: Layout,
+    chunks: Outputs,
     results: Results,
 }
 
@@ -48,12 +48,6 @@ impl Finished {
                 results: results.clone(),
             })?)
         })
-    }
-
-    /// Copies a piece into the program's own memory.
-    pub fn batches(&self, piece: &Piece) -> Res<Vec<RecordBatch>> {
-        let pinned = self.results.pin(&self.chunks.chunks()[piece.chunks.start])?;
-        piece.decode(&self.layout.schema, self.copy(pinned.bytes())?)
     }
 
     fn copy(&self, bytes: &[u8]) -> Res<Buffer> {
@@ -79,18 +73,23 @@ impl Finished {
         }
     }
 
-    pub fn table(mut self) -> Res<Table> {
+    /// The batches of each piece in turn, as the program's own.
+    pub fn into_batches(mut self) -> impl Iterator<Item = Res<Vec<RecordBatch>>> {
         let chunks = std::mem::replace(&mut self.chunks, Outputs::new(0, Vec::new()));
         let mut chunks = Vec::from_iter(chunks.into_chunks().into_iter().map(Some));
-        let decode = |piece: &Piece| {
+        Vec::from_iter(self.layout.pieces().cloned()).into_iter().map(move |piece| {
             let chunk = chunks[piece.chunks.start].take().expect("each piece has a handle");
             piece.decode(&self.layout.schema, self.take(chunk)?)
-        };
-        let batches = self.layout.pieces().map(decode).collect::<Res<Vec<_>>>();
+        })
+    }
+
+    pub fn table(self) -> Res<Table> {
+        let schema = self.layout.schema.clone();
+        let batches = self.into_batches().collect::<Res<Vec<_>>>();
         let batches = batches.map_err(|fault| {
             fault.context("cannot collect the table; reduce it, `stream` it, or write it to a file")
         })?;
-        Ok(Table { schema: self.layout.schema, batches: batches.concat() })
+        Ok(Table { schema, batches: batches.concat() })
     }
 
     pub fn stored(self) -> Stored {

@@ -148,11 +148,7 @@ impl Expr {
 
     /// As text in a `strftime` format.
     pub fn strftime(self, format: impl Operand) -> Self {
-        // Beside any other type of text, the time would become nanoseconds in UTC, which end in 2262.
-        Self::of("strftime", [self, lit(format)], |mut parts, _| {
-            parts[1] = df::cast(parts[1].clone(), DataType::Utf8);
-            plan::call("to_char", parts)
-        })
+        Self::of("strftime", [self, lit(format)], |parts, _| plan::call("to_char", parts))
     }
 
     /// The time that text gives in a `strftime` format.

@@ -1,7 +1,6 @@
 //! A frame's rows as they are computed. Each few partitions are a job, which starts when the one
 //! before it is taken, so a slow reader holds the work back.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -14,7 +13,7 @@ use tidemill_runtime::{Error, Finish, Future, Lazy, Plan, Progress, Result, Runt
 
 use super::compute::Finished;
 use crate::DataFrame;
-use crate::exec::store::{Piece, Stored};
+use crate::exec::store::Stored;
 use crate::exec::{Computed, Engine, Goal, Rel};
 use crate::fault::Res;
 
@@ -81,7 +80,7 @@ pub struct Stream {
     job: Option<Future<<Next as Lazy>::Output>>,
     /// Of the jobs that have ended.
     done: Progress,
-    finished: Option<(Finished, VecDeque<Piece>)>,
+    finished: Option<Box<dyn Iterator<Item = Res<Vec<RecordBatch>>> + Send + Sync>>,
     batches: std::vec::IntoIter<RecordBatch>,
 }
 
@@ -128,10 +127,8 @@ impl Stream {
             if let Some(batch) = self.batches.find(|batch| batch.num_rows() > 0) {
                 return Poll::Ready(Ok(Some(batch)));
             }
-            if let Some((finished, pieces)) = &mut self.finished
-                && let Some(piece) = pieces.pop_front()
-            {
-                self.batches = finished.batches(&piece).map_err(Error::from)?.into_iter();
+            if let Some(batches) = self.finished.as_mut().and_then(Iterator::next) {
+                self.batches = batches.map_err(Error::from)?.into_iter();
                 continue;
             }
             self.finished = None;
@@ -139,8 +136,7 @@ impl Stream {
             ready!(job.job().poll_ended(context));
             self.done = self.progress();
             let (finished, rest) = self.job.take().expect("just seen").wait()?;
-            let pieces = finished.layout.pieces().cloned().collect();
-            self.finished = Some((finished, pieces));
+            self.finished = Some(Box::new(finished.into_batches()));
             if rest.is_some() {
                 self.start(rest);
             }

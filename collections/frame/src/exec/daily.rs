@@ -15,8 +15,6 @@ use crate::fault::Res;
 const PARTS: [&str; 8] = ["year", "quarter", "month", "week", "day", "doy", "dow", "isodow"];
 /// The letters after a `%` that show a part of a date.
 const DIRECTIVES: &str = "YyCGmbBdejaAuwUWVFD";
-/// The first whose start can be counted in nanoseconds.
-const FIRST_DAY: i64 = i64::MIN / 86_400_000_000_000;
 
 /// Whether it is such a function of a column.
 pub(super) fn is_of_day(expr: &Arc<dyn PhysicalExpr>) -> bool {
@@ -60,10 +58,7 @@ fn in_ticks<const DAY: i64>(times: &ArrayRef) -> Res<Option<(ArrayRef, UInt32Arr
     let (first, last) = (least.div_euclid(DAY), most.div_euclid(DAY));
     // Within this many days, the ticks since the first fit in 64 bits.
     let is_short = (0..(ticks.len() as i64 / 2).min(100_000)).contains(&(last - first));
-    if !is_short || first < FIRST_DAY {
-        return Ok(None);
-    }
-    let start = first * DAY;
+    let Some(start) = first.checked_mul(DAY).filter(|_| is_short) else { return Ok(None) };
     let starts = Vec::from_iter((first..=last).map(|day| day * DAY));
     // What lies under a null may be any number.
     let place =

@@ -45,7 +45,8 @@ impl Rel {
     pub(super) fn filter(self, tests: Vec<Test>, columns: Vec<usize>) -> Self {
         let schema =
             batch::unnamed(columns.iter().map(|&at| self.schema.field(at).data_type().clone()));
-        self.then(schema, Filter::new(tests, columns))
+        let rising = columns.iter().position(|&at| Some(at) == self.rising);
+        Self { rising, ..self.then(schema, Filter::new(tests, columns)) }
     }
 
     /// Drops the rows that the hints rule out, while scanning if it does nothing else.
@@ -304,7 +305,7 @@ impl Engine {
                         starts,
                     }));
                 }
-                Rel { schema, stored: None, ..input }
+                Rel { rising: Some(schema.fields().len() - 1), schema, stored: None, ..input }
             }
         })
     }

@@ -252,6 +252,8 @@ pub struct Rel {
     pub once: bool,
     /// The size of the tables that its joins hold.
     pub broadcast: usize,
+    /// A column without nulls that is known to rise from row to row.
+    pub rising: Option<usize>,
 }
 
 impl Rel {
@@ -266,7 +268,7 @@ impl Rel {
     }
 
     pub fn of(schema: SchemaRef, pipes: Vec<Pipe>) -> Self {
-        Self { schema, pipes, stored: None, once: false, broadcast: 0 }
+        Self { schema, pipes, stored: None, once: false, broadcast: 0, rising: None }
     }
 
     /// The rows of each in turn.
@@ -284,7 +286,7 @@ impl Rel {
     ) -> Self {
         let step = Portable::<dyn Step>::new(step);
         self.pipes.iter_mut().for_each(|pipe| pipe.steps.push(step.clone()));
-        Self { schema, stored: None, ..self }
+        Self { schema, stored: None, rising: None, ..self }
     }
 
     pub fn end(self, step: impl Step + Serialize + DeserializeOwned + 'static) -> Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, UInt64Array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{FieldRef, SchemaRef};
 use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
 use tidemill_runtime::{Erase, Error, ErrorKind, Function, Portable};
@@ -25,7 +25,14 @@ impl Rel {
         if exprs.len() == self.schema.fields().len() && exprs.iter().enumerate().all(is_same) {
             return Self { schema, ..self };
         }
-        self.then(schema.clone(), Project(exprs, schema))
+        let place = |at| {
+            let is_kept = |(expr, field): (&Eval, &FieldRef)| {
+                expr.as_column() == Some(at) && expr.data_type() == field.data_type()
+            };
+            exprs.iter().zip(schema.fields()).position(is_kept)
+        };
+        let rising = self.rising.and_then(place);
+        Self { rising, ..self.then(schema.clone(), Project(exprs, schema)) }
     }
 }
 
@@ -161,7 +168,7 @@ impl Operator for Mapping<'_> {
             return Ok(());
         }
         let (schema, columns, rows) = mapper.function.call(pile.take(None)?)?.into_parts();
-        let fits = |(column, field): (&arrow::array::ArrayRef, &arrow::datatypes::FieldRef)| {
+        let fits = |(column, field): (&arrow::array::ArrayRef, &FieldRef)| {
             crate::io::plain_type(column.data_type()) == *field.data_type()
         };
         let names = |of: &SchemaRef| Vec::from_iter(of.fields().iter().map(|f| f.name().clone()));

@@ -135,11 +135,9 @@ pub fn union(mut plans: Vec<LogicalPlan>) -> Res<LogicalPlan> {
 
 /// Gives every expression its types.
 pub fn analyze(plan: LogicalPlan) -> Res<LogicalPlan> {
-    Ok(Analyzer::new().execute_and_check(
-        super::blank::resolve(plan)?,
-        &FUNCTIONS.options,
-        |_, _| {},
-    )?)
+    let mut analyzer = Analyzer::new();
+    analyzer.add_function_rewrite(Arc::new(super::formats::PlainFormats));
+    Ok(analyzer.execute_and_check(super::blank::resolve(plan)?, &FUNCTIONS.options, |_, _| {})?)
 }
 
 struct Settings(OptimizerContext);

@@ -2,6 +2,7 @@
 
 mod blank;
 mod context;
+mod formats;
 mod guess;
 mod nodes;
 mod sample;

@@ -7,7 +7,6 @@ use arrow::array::{
     ArrayRef, AsArray, BooleanArray, Float64Array, Int64Array, StringViewArray,
     TimestampMicrosecondArray, UInt32Array,
 };
-use arrow::buffer::Buffer;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 use tidemill_array::{Array, Cuts, DType, Grid};
@@ -123,7 +122,7 @@ impl Gridded {
             let (words, mut all) =
                 (bytemuck::cast_slice::<_, u64>(bytes), Vec::with_capacity(rows.len()));
             runs.for_each(|(place, len)| all.resize(all.len() + len, words[place]));
-            return array_of(values.data_type(), all.into(), rows.len());
+            return batch::fixed(values.data_type(), rows.len(), all.into(), None);
         }
         batch::take(
             values,
@@ -132,10 +131,6 @@ impl Gridded {
             ),
         )
     }
-}
-
-fn array_of(of: &DataType, bytes: Buffer, len: usize) -> Res<ArrayRef> {
-    batch::fixed(of, len, bytes, None)
 }
 
 /// With a null for each NaN, which is how arrays say that a value is missing.
@@ -226,7 +221,7 @@ impl Source for Read {
                 Column::Lazy(dtype, _) => {
                     let bytes =
                         share(cx.task.pin(&cx.fed(0)[fed.next().expect("there is no last")])?);
-                    Some(array_of(&super::storage_type(*dtype)?, bytes, rows.len())?)
+                    Some(batch::fixed(&super::storage_type(*dtype)?, rows.len(), bytes, None)?)
                 }
                 Column::Known(..) => None,
             });

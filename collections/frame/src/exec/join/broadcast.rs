@@ -144,7 +144,7 @@ impl Built {
 
 impl Engine {
     /// Whether a side can be built.
-    pub(super) fn fits(&self, side: &Stored) -> bool {
+    pub(in crate::exec) fn fits(&self, side: &Stored) -> bool {
         let (rows, bytes) = (side.rows() as usize, side.bytes() as usize);
         let widest = column_bytes(side).into_iter().max().unwrap_or(0);
         bytes + 12 * rows <= self.sizes.broadcast()

@@ -13,14 +13,15 @@ mod star;
 
 use std::sync::Arc;
 
-use datafusion_common::{JoinType, NullEquality};
-use datafusion_expr::Join;
+use datafusion_common::{DFSchema, JoinType, NullEquality};
+use datafusion_expr::{Expr, Join};
 use futures::future::BoxFuture;
 
 pub use cluster::inner;
 pub use index::{Index, SharedIndex};
 use spec::{Alone, Spec};
 
+use super::store::Stored;
 use super::{Engine, Input, Rel};
 use crate::fault::Res;
 use crate::plan::{Guess, guess};
@@ -111,6 +112,19 @@ impl Engine {
         };
         let sides = [side(0), side(1)];
         self.join_sides(spec, sides).await
+    }
+
+    /// Appends to each row, in its place, the one row of a `table` that [fits](Self::fits) and has its keys.
+    pub(super) async fn look_up(
+        &self,
+        rows: Rel,
+        table: &Stored,
+        schemas: [&DFSchema; 2],
+        on: &[(Expr, Expr)],
+    ) -> Res<Rel> {
+        let spec = Spec { nulls_match: true, ..Spec::new(JoinType::Inner, schemas, on, None)? };
+        let (rising, built) = (rows.rising, self.build(spec, 1, table).await?);
+        Ok(Rel { rising, ..self.probe(built, rows).await? })
     }
 
     async fn join_sides(&self, spec: Spec, [left, right]: [Side<'_>; 2]) -> Res<Rel> {

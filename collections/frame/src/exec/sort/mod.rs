@@ -23,6 +23,7 @@ use super::batch::Stride;
 use super::pile::Pile;
 use super::{BATCH_ROWS, Cx, Engine, Input, Operator, Out, Rel, Sizes, Step, batch};
 use crate::fault::Res;
+use crate::plan::column_of;
 
 /// How many runs are merged at once, which holds a slice of each.
 fn fan_in(sizes: Sizes) -> usize {
@@ -157,7 +158,10 @@ impl Engine {
         of: &DFSchema,
         most: Option<usize>,
     ) -> Res<Rel> {
-        if keys.is_empty() {
+        let is_rising = |key: &SortExpr| {
+            key.asc && input.rising.is_some() && input.rising == column_of(&key.expr, of)
+        };
+        if keys.first().is_none_or(is_rising) {
             return Ok(input);
         }
         let (order, schema) = (Arc::new(Order::new(keys, of)?), input.schema.clone());

@@ -73,12 +73,14 @@ impl<'a> Queue<'a> {
                 start += held.len() as i64;
                 held = self.next()?.expect("each place has a value");
             }
-            let inside = own
-                .iter()
-                .take_while(|place| place.is_none_or(|place| place < start + held.len() as i64));
-            let inside = UInt32Array::from_iter(
-                inside.map(|place| place.map(|place| (place - start) as u32)),
-            );
+            let is_beyond = |(row, &place): (usize, &i64)| {
+                place >= start + held.len() as i64 && own.is_valid(row)
+            };
+            let len = own.values().iter().enumerate().position(is_beyond).unwrap_or(own.len());
+            // What lies under a null may be any number.
+            let last = held.len() as u32 - 1;
+            let inside: UInt32Array =
+                own.slice(0, len).unary(|place| (place.wrapping_sub(start) as u32).min(last));
             places.front = (inside.len() < own.len())
                 .then(|| all.slice(inside.len(), own.len() - inside.len()));
             batch::take(&held, &inside).map(|values| Some(batch::compact(&values)))
@@ -107,10 +109,10 @@ impl<'a> Queue<'a> {
                 left -= len;
                 (len > 0).then(|| Ok(new_null_array(&of, len as usize)))
             });
-            return Ok(Self::new(self.of, nulls.chain(self.arrays)));
+            return Ok(Self::new(self.of, nulls.chain(self.front.map(Ok)).chain(self.arrays)));
         }
         while left > 0
-            && let Some(next) = self.arrays.next().transpose()?
+            && let Some(next) = self.next()?
         {
             let len = left.min(next.len() as u64) as usize;
             (self.front, left) = (Some(next.slice(len, next.len() - len)), left - len as u64);

@@ -53,13 +53,45 @@ impl<S: Copy + Default> Stacks<S> {
     fn drop_oldest(&mut self, and: impl Fn(S, S) -> S) {
         if self.older.is_empty() {
             let mut merged = S::default();
-            for state in self.newer.drain(..).rev() {
+            self.older.extend(self.newer.iter().rev().map(|&state| {
                 merged = and(state, merged);
-                self.older.push(merged);
-            }
+                merged
+            }));
+            self.newer.clear();
             self.total = S::default();
         }
         self.older.pop();
+    }
+
+    /// Adds each state, keeps at most `width`, and appends their value then to `values`.
+    fn glide(
+        &mut self,
+        mut states: &[S],
+        width: Option<usize>,
+        and: impl Fn(S, S) -> S + Copy,
+        values: &mut Vec<S>,
+    ) {
+        while !states.is_empty() {
+            let room = width.map_or(usize::MAX, |most| most - self.older.len() - self.newer.len());
+            if room == 0 {
+                self.drop_oldest(and);
+                continue;
+            }
+            // Once the frame is full, each state takes the place of one of the older ones.
+            let (now, later) =
+                states.split_at(states.len().min(room.saturating_add(self.older.len())));
+            let (mut total, older) = (self.total, &self.older[..]);
+            values.extend(now.iter().enumerate().map(|(at, &state)| {
+                total = and(total, state);
+                let oldest = older.len().wrapping_sub(1 + (at + 1).saturating_sub(room));
+                older.get(oldest).map_or(total, |&older| and(older, total))
+            }));
+            self.older.truncate(self.older.len() - now.len().saturating_sub(room));
+            if width.is_some() {
+                self.newer.extend_from_slice(now);
+            }
+            (self.total, states) = (total, later);
+        }
     }
 }
 
@@ -78,6 +110,11 @@ impl Frame {
         };
         let (before, after) = (reach(&frame.start_bound, true)?, reach(&frame.end_bound, false)?);
         (!peers || before.and(after).is_none()).then_some(Self { before, after, peers })
+    }
+
+    /// How many rows it has before and after the current one, if there is a bound on both.
+    pub fn reach(self) -> Option<[u64; 2]> {
+        Some([self.before?, self.after?])
     }
 
     /// The place of the last row that ties with each row.
@@ -171,10 +208,13 @@ where
         let mut stacks = Stacks { older: Vec::new(), newer: Vec::new(), total: S::default() };
         // Rows that wait for the end of their frame.
         let mut waiting = 0u64;
-        let runs = open()?.map(Some).chain([None]).map(move |batch| {
-            let (mut states, mut counts) = (Vec::new(), Vec::new());
+        let width = frame.before.map(|rows| rows.saturating_add(after).saturating_add(1) as usize);
+        let values = open()?.map(Some).chain([None]).map(move |batch| {
+            let mut runs = (Vec::new(), Vec::new());
             // Gives the oldest waiting row its value, or all of them if they have the same.
-            let mut settle = |stacks: &mut Stacks<S>, waiting: &mut u64| {
+            let settle = |stacks: &mut Stacks<S>,
+                          waiting: &mut u64,
+                          (states, counts): &mut (Vec<S>, Vec<u64>)| {
                 let count = frame
                     .before
                     .map_or(if *waiting > after && !frame.peers { 1 } else { *waiting }, |_| 1);
@@ -192,15 +232,18 @@ where
             };
             let Some(batch) = batch.transpose()? else {
                 while waiting > 0 {
-                    settle(&mut stacks, &mut waiting);
+                    settle(&mut stacks, &mut waiting, &mut runs);
                 }
-                return Ok((finish(states)?, counts));
+                return Ok((finish(runs.0)?, runs.1));
             };
             let starts = partitions.of(&batch)?;
             let ends = if frame.peers { &peers.of(&batch)? | &starts } else { starts.clone() };
-            for (row, state) in states_of(&batch, seen)?.into_iter().enumerate() {
+            let (states, mut row) = (states_of(&batch, seen)?, 0);
+            let mut borders = starts.set_indices().peekable();
+            runs.0.reserve(states.len());
+            while let Some(&state) = states.get(row) {
                 while waiting > 0 && ends.value(row) {
-                    settle(&mut stacks, &mut waiting);
+                    settle(&mut stacks, &mut waiting, &mut runs);
                 }
                 if starts.value(row) {
                     stacks.older.clear();
@@ -211,7 +254,16 @@ where
                 stacks.newer.extend(frame.before.map(|_| state));
                 waiting += 1;
                 if waiting > after && !frame.peers {
-                    settle(&mut stacks, &mut waiting);
+                    settle(&mut stacks, &mut waiting, &mut runs);
+                }
+                row += 1;
+                // From here to the end of the partition, each row that comes settles one.
+                if waiting == after && !frame.peers {
+                    while borders.next_if(|&border| border < row).is_some() {}
+                    let end = borders.peek().copied().unwrap_or(states.len());
+                    stacks.glide(&states[row..end], width, and, &mut runs.0);
+                    runs.1.resize(runs.0.len(), 1);
+                    row = end;
                 }
             }
             seen += batch.num_rows() as i64;
@@ -219,8 +271,8 @@ where
                 &mut lease,
                 (stacks.older.capacity() + stacks.newer.capacity()) * size_of::<S>(),
             )?;
-            Ok((finish(states)?, counts))
+            Ok((finish(runs.0)?, runs.1))
         });
-        Ok(Queue::repeating(of, runs))
+        Ok(Queue::repeating(of, values))
     }
 }

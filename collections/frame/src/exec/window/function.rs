@@ -1,28 +1,20 @@
 //! The values of one window function, row by row. The common ones are computed here in bounded
-//! memory, and the rest by DataFusion's operators, which hold a frame or a whole partition.
+//! memory, and the rest by a [`Fallback`].
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array, UInt64Array};
-use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Int64Type, SchemaRef, UInt64Type};
-use datafusion_common::tree_node::{Transformed, TreeNode};
+use arrow::datatypes::{DataType, Int64Type, UInt64Type};
 use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
-use datafusion_expr::{
-    Expr, ExprSchemable, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, cast, lit,
-};
-use datafusion_physical_expr::window::WindowExpr;
-use datafusion_physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion_physical_plan::InputOrderMode;
-use datafusion_physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
+use datafusion_expr::{Expr, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit};
 
 use super::cursor::{Changes, Open, Queue};
+use super::fallback::Fallback;
 use super::frame::{Frame, Input};
 use super::sliding::Sliding;
 use crate::exec::aggregate::{self, Groups};
-use crate::exec::eval::{Eval, physical};
-use crate::exec::hosted::Hosted;
+use crate::exec::eval::Eval;
 use crate::exec::sizes::BATCH_ROWS;
 use crate::exec::{Cx, batch};
 use crate::fault::Res;
@@ -53,7 +45,7 @@ enum Kind {
     },
     Whole(aggregate::Function),
     Sliding(Sliding),
-    Hosted(Arc<dyn WindowExpr>, SchemaRef, Option<LexOrdering>),
+    Fallback(Fallback),
     /// A running aggregate, as it stands at the last row that ties with each.
     AtLastPeer(Box<Function>),
 }
@@ -88,6 +80,24 @@ pub fn integer(expr: &Expr) -> Option<i64> {
     }
 }
 
+/// The plain aggregate that a call is, if each row's frame is its whole partition.
+pub fn as_aggregate(call: &WindowFunction) -> Option<Expr> {
+    let (params, frame) = (&call.params, &call.params.window_frame);
+    let WindowFunctionDefinition::AggregateUDF(function) = &call.fun else { return None };
+    let all_tie = params.order_by.is_empty() && frame.units != WindowFrameUnits::Rows;
+    let reaches = |bound: &WindowFrameBound| bound.is_unbounded() || all_tie;
+    (reaches(&frame.start_bound) && reaches(&frame.end_bound)).then(|| {
+        Expr::AggregateFunction(AggregateFunction::new_udf(
+            function.clone(),
+            params.args.clone(),
+            params.distinct,
+            params.filter.clone(),
+            Vec::new(),
+            params.null_treatment,
+        ))
+    })
+}
+
 impl Kind {
     fn own(call: &WindowFunction, schema: &DFSchema, of: &DataType) -> Res<Option<Self>> {
         let (params, frame) = (&call.params, &call.params.window_frame);
@@ -98,26 +108,10 @@ impl Kind {
             )?;
             Res::Ok(Self::Place(place, count.into(), Sliding::rows_up_to_peers(schema)?))
         };
+        if let Some(plain) = as_aggregate(call) {
+            return Ok(Some(Self::Whole(aggregate::Function::new(&plain, schema)?)));
+        }
         if let WindowFunctionDefinition::AggregateUDF(function) = &call.fun {
-            let reaches = |bound: &WindowFrameBound| {
-                bound.is_unbounded()
-                    || (params.order_by.is_empty() && frame.units != WindowFrameUnits::Rows)
-            };
-            if reaches(&frame.start_bound) && reaches(&frame.end_bound) {
-                let (args, filter) = (params.args.clone(), params.filter.clone());
-                let plain = AggregateFunction::new_udf(
-                    function.clone(),
-                    args,
-                    params.distinct,
-                    filter,
-                    Vec::new(),
-                    params.null_treatment,
-                );
-                return Ok(Some(Self::Whole(aggregate::Function::new(
-                    &Expr::AggregateFunction(plain),
-                    schema,
-                )?)));
-            }
             let own = Sliding::new(call, schema, of)?.map(Self::Sliding);
             // DataFusion would hold all the rows that tie. These cost little to evaluate at each row.
             let is_cheap = ["min", "max", "avg", "bool_and", "bool_or"].contains(&function.name());
@@ -157,69 +151,6 @@ impl Kind {
             _ => return Ok(Sliding::new(call, schema, of)?.map(Self::Sliding)),
         }))
     }
-
-    /// The operator is given no views. It joins what is left of its batches to each new one, and
-    /// views would so keep the strings of a whole partition.
-    fn hosted(call: &WindowFunction, viewed: &DFSchema) -> Res<Self> {
-        let flat = |of: &DataType| match of {
-            DataType::Utf8View => Some(DataType::LargeUtf8),
-            DataType::BinaryView => Some(DataType::LargeBinary),
-            _ => None,
-        };
-        let fields = viewed.iter().map(|(table, field)| {
-            let of = flat(field.data_type()).unwrap_or_else(|| field.data_type().clone());
-            (table.cloned(), Arc::new(Field::new(field.name(), of, true)))
-        });
-        let schema =
-            &DFSchema::new_with_metadata(fields.collect(), std::collections::HashMap::new())?;
-        let view = |part: Expr| {
-            let of = part.try_as_col().map(|_| part.get_type(viewed)).transpose()?;
-            Ok(match of.filter(|of| flat(of).is_some()) {
-                Some(of) => Transformed::yes(cast(part, of)),
-                None => Transformed::no(part),
-            })
-        };
-        let physical =
-            |expr: &Expr, schema| physical(&expr.clone().transform_up(view)?.data, schema);
-        let (mut params, own) = (call.params.clone(), batch::loose(schema.as_arrow()));
-        for argument in params.args.iter_mut().filter(|own| own.as_literal().is_none()) {
-            if let Some(of) = flat(&argument.get_type(viewed)?) {
-                *argument = cast(argument.clone(), of);
-            }
-        }
-        let all = |exprs: &[Expr]| {
-            exprs.iter().map(|expr| physical(expr, schema)).collect::<Res<Vec<_>>>()
-        };
-        let key = |key: &datafusion_expr::SortExpr| {
-            Ok(PhysicalSortExpr::new(
-                physical(&key.expr, schema)?,
-                SortOptions::new(!key.asc, key.nulls_first),
-            ))
-        };
-        let (partition, order) =
-            (all(&params.partition_by)?, params.order_by.iter().map(key).collect::<Res<Vec<_>>>()?);
-        let filter = params.filter.as_ref().map(|filter| physical(filter, schema)).transpose()?;
-        let (frame, skips_nulls) = (
-            Arc::new(params.window_frame.clone()),
-            params.null_treatment == Some(NullTreatment::IgnoreNulls),
-        );
-        let expr = create_window_expr(
-            &call.fun,
-            "__window".into(),
-            &all(&params.args)?,
-            &partition,
-            &order,
-            frame,
-            own.clone(),
-            skips_nulls,
-            params.distinct,
-            filter,
-        )?;
-        let ascending = partition
-            .into_iter()
-            .map(|key| PhysicalSortExpr::new(key, SortOptions::new(false, false)));
-        Ok(Self::Hosted(expr, own, LexOrdering::new(ascending.chain(order))))
-    }
 }
 
 impl Function {
@@ -227,7 +158,10 @@ impl Function {
         Ok(Self {
             partition: Eval::all(&call.params.partition_by, schema)?,
             order: Eval::all(call.params.order_by.iter().map(|key| &key.expr), schema)?,
-            kind: Kind::own(call, schema, &of)?.map_or_else(|| Kind::hosted(call, schema), Ok)?,
+            kind: match Kind::own(call, schema, &of)? {
+                Some(own) => own,
+                None => Kind::Fallback(Fallback::new(call, schema)?),
+            },
             of,
             origin: Scoped::whole(call.clone().into(), schema),
         })
@@ -237,6 +171,15 @@ impl Function {
         matches!(self.kind, Kind::Rank(Rank::Row))
     }
 
+    /// How many rows before and after each row decide its value, if there is a bound on both.
+    pub fn reach(&self) -> Option<[u64; 2]> {
+        match &self.kind {
+            Kind::Shift { rows, .. } => Some([*rows.max(&0), *rows.min(&0)].map(i64::unsigned_abs)),
+            Kind::Sliding(sliding) => sliding.frame.reach(),
+            _ => None,
+        }
+    }
+
     pub fn values<'a>(&'a self, cx: Cx<'a>, open: Open<'a>) -> Res<Queue<'a>> {
         let (of, keys) = (self.of.clone(), [&self.partition[..], &self.order]);
         Ok(match &self.kind {
@@ -244,7 +187,7 @@ impl Function {
             Kind::Whole(function) => self.whole(function, of, cx, open)?,
             Kind::Sliding(sliding) => sliding.values(Input { cx, open, keys })?,
             Kind::Shift { value, rows, default } => self.shift(value, *rows, default, open)?,
-            Kind::Hosted(expr, schema, order) => hosted(expr, schema, order, of, cx, open)?,
+            Kind::Fallback(fallback) => fallback.values(of, cx, open)?,
             Kind::AtLastPeer(running) => {
                 running.values(cx, open)?.at(Frame::last_peers(Input { cx, open, keys })?)
             }
@@ -385,43 +328,4 @@ fn tile(at: u64, size: u64, tiles: u64) -> u64 {
     let (small, larger) = (size / tiles, size % tiles);
     let in_larger = larger * (small + 1);
     1 + if at < in_larger { at / (small + 1) } else { larger + (at - in_larger) / small.max(1) }
-}
-
-fn hosted<'a>(
-    expr: &Arc<dyn WindowExpr>,
-    schema: &'a SchemaRef,
-    order: &Option<LexOrdering>,
-    of: DataType,
-    cx: Cx<'a>,
-    open: Open<'a>,
-) -> Res<Queue<'a>> {
-    let mut hosted = Hosted::new(schema.clone(), order.clone(), |input| {
-        Ok(match expr.uses_bounded_memory() {
-            true => Arc::new(BoundedWindowAggExec::try_new(
-                vec![expr.clone()],
-                input,
-                InputOrderMode::Sorted,
-                false,
-            )?),
-            false => Arc::new(WindowAggExec::try_new(vec![expr.clone()], input, false)?),
-        })
-    })?;
-    let (mut rows, mut lease) = (open()?.map(Some).chain([None]), cx.lease("window frame", 0)?);
-    let (mut held, mut width) = (0, 0);
-    let mut next = move || loop {
-        if let Some(batch) = hosted.next()? {
-            held -= batch.num_rows();
-            return Ok(batch.columns().last().cloned());
-        }
-        let Some(batch) = rows.next() else { return Ok(None) };
-        let columns = Vec::from_iter(0..schema.fields().len());
-        let batch = batch.transpose()?.map(|batch| batch.project(&columns)).transpose()?;
-        if let Some(batch) = &batch {
-            (held, width) =
-                (held + batch.num_rows(), width.max(batch::bytes(batch) / batch.num_rows()));
-            cx.cover(&mut lease, held * (2 * width + 96))?;
-        }
-        hosted.feed(batch)?;
-    };
-    Ok(Queue::new(of, std::iter::from_fn(move || next().transpose())))
 }

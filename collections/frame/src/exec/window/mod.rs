@@ -1,10 +1,13 @@
 //! Window functions. Rows are exchanged by their partition keys and sorted in memory, a bucket at a
-//! time. Rows that do not fit that way are sorted on disk; then each function streams over them in a
-//! task of its own, and its column is put beside them again.
+//! time. Rows that do not fit that way are sorted on disk, and read in their [order](ordered). An aggregate
+//! of whole partitions needs no sort: it is [joined] to the rows.
 
 mod cursor;
+mod fallback;
 mod frame;
 mod function;
+mod joined;
+mod ordered;
 mod sliding;
 
 use std::sync::Arc;
@@ -20,11 +23,10 @@ use function::Function;
 use super::eval::Eval;
 use super::pile::Pile;
 use super::sort::{Order, Sorter};
-use super::steps::Number;
-use super::store::{self, Layout, Piece, Stored, Writer};
+use super::store::{self, Layout, Piece};
 use super::{Cx, Engine, Out, Rel, Sizes, Source, batch};
 use crate::fault::{Res, refuse};
-use crate::plan::guess;
+use crate::plan::{column_of, guess};
 
 /// Functions that see their rows in one order, and the schema with their columns appended.
 #[derive(Serialize, Deserialize)]
@@ -90,84 +92,6 @@ impl Source for InMemory {
     }
 }
 
-/// Sends the column of each function, in the partitions of the rows.
-#[derive(Serialize, Deserialize)]
-struct Streaming(Arc<Windows>, Layout);
-
-impl Source for Streaming {
-    fn name(&self) -> String {
-        "window".into()
-    }
-
-    fn partitions(&self) -> usize {
-        self.0.0.len()
-    }
-
-    fn weight(&self, _: usize) -> u64 {
-        self.1.pieces().map(|piece| piece.bytes).sum()
-    }
-
-    fn memory(&self, sizes: Sizes) -> usize {
-        Writer::memory(sizes) + 4 * sizes.chunk()
-    }
-
-    fn sends(&self) -> bool {
-        true
-    }
-
-    fn read(&self, cx: Cx<'_>, function: usize, _: Out<'_>) -> Res {
-        let (Self(windows, layout), _lease) =
-            (self, cx.lease("window column", 2 * cx.sizes.chunk())?);
-        let open: Open<'_> = &|| Ok(Box::new(store::read(cx, &layout.schema, layout.pieces())?));
-        let (function, mut writer) =
-            (&windows.0[function], Writer::new(cx.task, cx.data_port(), cx.sizes));
-        let (mut values, schema) =
-            (function.values(cx, open)?, batch::unnamed([function.of.clone()]));
-        for pieces in layout.partitions.iter() {
-            let mut left = store::rows(pieces) as usize;
-            while let rows @ 1.. = left.min(cx.sizes.rows(64)) {
-                writer.write(batch::make(&schema, vec![values.take(rows)?], rows)?)?;
-                left -= rows;
-            }
-            writer.end_partition(cx)?;
-        }
-        Ok(())
-    }
-}
-
-/// The rows, and the partitions of each function's column, one function after the other.
-#[derive(Serialize, Deserialize)]
-struct Zip(Arc<Windows>, Layout, Layout);
-
-impl Source for Zip {
-    fn name(&self) -> String {
-        "read".into()
-    }
-
-    fn partitions(&self) -> usize {
-        self.1.partitions.len()
-    }
-
-    fn weight(&self, partition: usize) -> u64 {
-        self.1.weight(partition)
-    }
-
-    fn memory(&self, sizes: Sizes) -> usize {
-        (2 + self.0.0.len().min(8)) * sizes.chunk()
-    }
-
-    fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
-        let Self(windows, rows, columns) = self;
-        let column = |(at, function): (usize, &Function)| {
-            let pieces = &columns.partitions[at * rows.partitions.len() + partition];
-            let batches = store::read(cx, &batch::unnamed([function.of.clone()]), pieces)?;
-            Ok(Queue::new(function.of.clone(), batches.map(|batch| Ok(batch?.column(0).clone()))))
-        };
-        let columns = windows.0.iter().enumerate().map(column).collect::<Res<_>>()?;
-        windows.zip(store::read(cx, &rows.schema, &rows.partitions[partition])?, columns, out)
-    }
-}
-
 impl Engine {
     pub(super) async fn window(&self, node: &Window) -> Res<Rel> {
         let (mut rel, mut known) = (self.lower(&node.input, Vec::new()).await?, 0);
@@ -191,6 +115,13 @@ impl Engine {
                 rel.schema.fields().iter().chain(fields).map(|field| field.data_type().clone());
             let (windows, (partition_by, order_by)) =
                 (Arc::new(Windows(functions, batch::unnamed(types))), keys(&calls[0]));
+            if let Some(joined) = self.join_windows(node, &mut rel, calls, &windows.1).await? {
+                rel = joined;
+                continue;
+            }
+            let is_in_place = |key: &SortExpr| key.asc && column_of(&key.expr, from) == rel.rising;
+            let stays = partition_by.is_empty() && order_by.first().is_none_or(is_in_place);
+            let rising = rel.rising.filter(|_| stays);
             let order: Vec<SortExpr> = partition_by
                 .iter()
                 .map(|key| key.clone().sort(true, false))
@@ -220,36 +151,8 @@ impl Engine {
                     self.stream_windows(windows.clone(), sorted, partition_by.is_empty()).await?,
                 );
             }
-            rel = Rel::union(windows.1.clone(), parts);
+            rel = Rel { rising, ..Rel::union(windows.1.clone(), parts) };
         }
         Ok(rel)
-    }
-
-    async fn stream_windows(&self, windows: Arc<Windows>, rows: Stored, is_one: bool) -> Res<Rel> {
-        let (schema, layout) = (windows.1.clone(), rows.layout.clone());
-        if is_one && matches!(&windows.0[..], [function] if function.is_row_number()) {
-            let starts = layout
-                .partitions
-                .iter()
-                .scan(1, |next, own| Some(std::mem::replace(next, *next + store::rows(own))));
-            return Ok(rows.rel().then(
-                schema.clone(),
-                Number { schema, first_partition: 0, starts: starts.collect() },
-            ));
-        }
-        let ran = self
-            .run_direct(Rel::new(
-                schema.clone(),
-                Streaming(windows.clone(), layout.clone()),
-                rows.inputs.clone(),
-            ))
-            .await?;
-        let mut columns = Stored::empty(schema.clone());
-        columns.append_sent(ran.data, &ran.notes)?;
-        Ok(Rel::new(
-            schema,
-            Zip(windows, layout, columns.layout),
-            [rows.inputs, columns.inputs].concat(),
-        ))
     }
 }

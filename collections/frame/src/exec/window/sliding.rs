@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, Int64Array, PrimitiveArray, RecordBatch};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type};
 use datafusion_common::DFSchema;
 use datafusion_expr::expr::{NullTreatment, WindowFunction};
@@ -39,8 +40,23 @@ pub struct Sliding {
     op: Op,
     value: Eval,
     filter: Option<Eval>,
-    frame: Frame,
+    pub frame: Frame,
     of: DataType,
+}
+
+/// Turns the bits of a float into an integer that has its place in their total order, and back.
+fn flip(bits: i64) -> i64 {
+    bits ^ (bits >> 63 & i64::MAX)
+}
+
+fn column<T: ArrowPrimitiveType, S>(
+    states: &[S],
+    value: impl Fn(&S) -> Option<T::Native>,
+) -> PrimitiveArray<T> {
+    let values = Vec::from_iter(states.iter().map(|state| value(state).unwrap_or_default()));
+    let valid = BooleanBuffer::collect_bool(states.len(), |at| value(&states[at]).is_some());
+    let nulls = Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0);
+    PrimitiveArray::new(values.into(), nulls)
 }
 
 impl Sliding {
@@ -94,15 +110,7 @@ impl Sliding {
     }
 
     pub fn values<'a>(&'a self, input: Input<'a>) -> Res<Queue<'a>> {
-        fn or<T: Copy>(
-            pick: impl Fn(T, T) -> T + Copy,
-        ) -> impl Fn(Option<T>, Option<T>) -> Option<T> + Copy {
-            move |a, b| a.zip(b).map(|(a, b)| pick(a, b)).or(a).or(b)
-        }
         let is_float = self.value.data_type().is_floating();
-        let floats = |values: &mut dyn Iterator<Item = Option<f64>>| {
-            Ok(Arc::new(Float64Array::from_iter(values)) as _)
-        };
         match self.op {
             Op::Count => self.slide::<Int64Type, i64>(
                 input,
@@ -110,60 +118,76 @@ impl Sliding {
                 |a, b| a + b,
                 |all| Ok(Arc::new(Int64Array::from(all))),
             ),
-            Op::Sum | Op::Mean if is_float => self.slide::<Float64Type, (f64, f64)>(
+            op @ (Op::Sum | Op::Mean) if is_float => self.slide::<Float64Type, (f64, f64)>(
                 input,
                 |x| (x, 1.0),
                 |a, b| (a.0 + b.0, a.1 + b.1),
                 move |all| {
-                    let value = |(sum, count): (f64, f64)| {
-                        (count > 0.0).then_some(if matches!(self.op, Op::Mean) {
+                    let value = |&(sum, count): &(f64, f64)| {
+                        (count > 0.0).then_some(if matches!(op, Op::Mean) {
                             sum / count
                         } else {
                             sum
                         })
                     };
-                    floats(&mut all.into_iter().map(value))
+                    Ok(Arc::new(column::<Float64Type, _>(&all, value)))
                 },
             ),
-            Op::Sum | Op::Mean => {
-                self.slide::<Decimal128Type, _>(input, Some, or(i128::saturating_add), |all| {
-                    narrow(Decimal128Array::from(all), &self.of)
-                })
-            }
-            Op::Extreme { max } if is_float => {
-                let pick = move |a: f64, b: f64| if a.total_cmp(&b).is_gt() == max { a } else { b };
-                self.slide::<Float64Type, _>(input, Some, or(pick), move |all| {
-                    floats(&mut all.into_iter())
-                })
-            }
-            Op::Extreme { max } => {
-                let pick = move |a: i64, b: i64| if (a > b) == max { a } else { b };
-                self.slide::<Int64Type, _>(input, Some, or(pick), |all| {
-                    Ok(Arc::new(Int64Array::from(all)))
-                })
-            }
+            Op::Sum | Op::Mean => self.slide::<Decimal128Type, (i128, bool)>(
+                input,
+                |x| (x, true),
+                |a, b| (a.0.saturating_add(b.0), a.1 | b.1),
+                |all| narrow(column(&all, |&(sum, any)| any.then_some(sum)), &self.of),
+            ),
+            Op::Extreme { max } if is_float => self.extreme::<Float64Type>(
+                input,
+                max,
+                |x| flip(x.to_bits() as i64),
+                |key| f64::from_bits(flip(key) as u64),
+            ),
+            Op::Extreme { max } => self.extreme::<Int64Type>(input, max, |x| x, |key| key),
             Op::Pick { from_first, .. } => {
-                let place = move |ends: Option<(i64, i64)>| {
-                    let (first, last) = ends?;
-                    from_first
-                        .map_or(Some(last), |rows| first.checked_add(rows))
-                        .filter(|&place| place <= last)
+                // The state is the first row with its bits inverted, and the row after the last.
+                let place = move |&(first, end): &(u64, u64)| {
+                    let place = from_first
+                        .map_or(Some(end as i64 - 1), |rows| rows.checked_add(!first as i64));
+                    place.filter(|&place| end > 0 && place < end as i64)
                 };
                 let places = self.slide::<Int64Type, _>(
                     input,
-                    |row| Some((row, row)),
-                    or(|a: (i64, i64), b| (a.0, b.1)),
-                    move |all| Ok(Arc::new(Int64Array::from_iter(all.into_iter().map(place)))),
+                    |row| (!row as u64, row as u64 + 1),
+                    |a, b| (a.0.max(b.0), a.1.max(b.1)),
+                    move |all| Ok(Arc::new(column::<Int64Type, _>(&all, place))),
                 )?;
                 let values = (input.open)()?.map(|batch| self.value.values(&batch?));
                 Ok(Queue::new(self.of.clone(), values).at(places))
             }
             Op::Spread { sample, root } => {
                 self.slide::<Float64Type, _>(input, Spread::of, Spread::and, move |all| {
-                    floats(&mut all.iter().map(|spread| spread.value(sample, root)))
+                    Ok(Arc::new(column::<Float64Type, _>(&all, |own| own.value(sample, root))))
                 })
             }
         }
+    }
+
+    /// Either extreme is the greatest of some unsigned keys, which takes no branch.
+    fn extreme<'a, T: ArrowPrimitiveType>(
+        &'a self,
+        input: Input<'a>,
+        max: bool,
+        key_of: impl Fn(T::Native) -> i64 + 'a,
+        value_of: impl Fn(i64) -> T::Native + 'a,
+    ) -> Res<Queue<'a>> {
+        let mask = if max { i64::MIN } else { i64::MAX };
+        self.slide::<T, (u64, bool)>(
+            input,
+            move |x| ((key_of(x) ^ mask) as u64, true),
+            |a, b| (a.0.max(b.0), a.1 | b.1),
+            move |all| {
+                let value = |&(key, any): &(u64, bool)| any.then_some(value_of(key as i64 ^ mask));
+                Ok(Arc::new(column::<T, _>(&all, value)))
+            },
+        )
     }
 
     fn slide<'a, T: ArrowPrimitiveType, S: Copy + Default + 'a>(

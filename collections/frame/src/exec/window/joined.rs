@@ -1,0 +1,88 @@
+//! Aggregates of whole partitions, as a grouping that each row looks its value up in. The rows are read
+//! twice, and neither moved nor sorted.
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion_common::DFSchema;
+use datafusion_expr::expr::WindowFunction;
+use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Window, ident};
+
+use super::function::as_aggregate;
+use crate::exec::eval::Eval;
+use crate::exec::{Engine, Rel, batch};
+use crate::fault::Res;
+use crate::plan::{self, guess};
+
+/// The aggregates to which the order of the rows makes no difference.
+const UNORDERED: [&str; 13] = [
+    "avg",
+    "bool_and",
+    "bool_or",
+    "count",
+    "max",
+    "median",
+    "min",
+    "percentile_cont",
+    "stddev",
+    "stddev_pop",
+    "sum",
+    "var",
+    "var_pop",
+];
+
+/// Whether a grouping and a join are sure to agree on which values are the same.
+fn is_exact(of: &DataType) -> bool {
+    of.is_integer() || of.is_string() || of.is_temporal() || *of == DataType::Boolean
+}
+
+fn numbered(prefix: &str, exprs: &[Expr]) -> Vec<Expr> {
+    (0..).zip(exprs).map(|(at, expr)| expr.clone().alias(format!("{prefix}{at}"))).collect()
+}
+
+impl Engine {
+    /// `rows` with a column for each of `calls`, which share their keys, if that can be done in this way.
+    pub(super) async fn join_windows(
+        &self,
+        node: &Window,
+        rows: &mut Rel,
+        calls: &[WindowFunction],
+        schema: &SchemaRef,
+    ) -> Res<Option<Rel>> {
+        let (from, keys) = (node.input.schema(), &calls[0].params.partition_by);
+        let unordered = |call: &WindowFunction| {
+            as_aggregate(call).filter(|_| UNORDERED.contains(&call.fun.name()))
+        };
+        let is_key =
+            |key: &Expr| !key.is_volatile() && key.get_type(from).is_ok_and(|of| is_exact(&of));
+        let aggregates = calls.iter().map(unordered).collect::<Option<Vec<_>>>();
+        let Some(aggregates) = aggregates.filter(|_| keys.iter().all(is_key)) else {
+            return Ok(None);
+        };
+        let grouping = |rows: &Rel| {
+            let columns = (0..from.fields().len()).map(|at| Eval::column(at, &rows.schema));
+            let input = rows.clone().project(batch::loose(from.as_arrow()), columns.collect());
+            let input = plan::stand_in(input, from.clone(), guess(&node.input));
+            let (keys, values) = (numbered("__k", keys), numbered("__v", &aggregates));
+            plan::analyze(LogicalPlan::Aggregate(Aggregate::try_new(input.into(), keys, values)?))
+        };
+        if guess(&grouping(rows)?).bytes() > self.sizes.broadcast() as f64 {
+            return Ok(None);
+        }
+        if rows.once {
+            *rows = Rel { rising: rows.rising, ..self.store(rows.clone()).await?.rel() };
+        }
+        let grouping = grouping(rows)?;
+        let groups = self.hold(self.lower(&grouping, Vec::new()).await?).await?;
+        if !self.fits(&groups) {
+            return Ok(None);
+        }
+        let width = rows.schema.fields().len();
+        let fields = node.schema.iter().take(width).map(|(of, field)| (of.cloned(), field.clone()));
+        let own = DFSchema::new_with_metadata(fields.collect(), std::collections::HashMap::new())?;
+        let on = (0..).zip(keys).map(|(at, key)| (key.clone(), ident(format!("__k{at}"))));
+        let sides = [&own, &**grouping.schema()];
+        let both = self.look_up(rows.clone(), &groups, sides, &Vec::from_iter(on)).await?;
+        let kept = (0..width).chain(width + keys.len()..both.schema.fields().len());
+        let columns = kept.map(|at| Eval::column(at, &both.schema)).collect();
+        Ok(Some(both.project(schema.clone(), columns)))
+    }
+}
