@@ -66,7 +66,8 @@ fn any_two_together_give_what_loops_give() {
                 let b = &cases[rng.usize(..cases.len())];
                 let both = [a.0.clone().alias("a"), b.0.clone().alias("b")];
                 let got = runtime.compute(frame.select(both).unwrap()).unwrap();
-                let got: (Values, Values) = got.rows().unwrap().into_iter().unzip();
+                let got: (Values, Values) =
+                    got.rows::<(Option<f64>, Option<f64>)>().unwrap().into_iter().unzip();
                 assert_eq!((&got.0, &got.1), (&a.1, &b.1), "seed {seed}, case {first}");
             }
         }

@@ -115,7 +115,8 @@ impl<'a> Queue<'a> {
             && let Some(next) = self.next()?
         {
             let len = left.min(next.len() as u64) as usize;
-            (self.front, left) = (Some(next.slice(len, next.len() - len)), left - len as u64);
+            self.front = (len < next.len()).then(|| next.slice(len, next.len() - len));
+            left -= len as u64;
         }
         Ok(self)
     }
