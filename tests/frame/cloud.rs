@@ -1,6 +1,7 @@
 //! Inputs and outputs in a real S3 server. Each test has a network namespace to itself, so the server's
 //! ports are free, and a request for instance metadata would go nowhere.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -19,8 +20,11 @@ const KEYS: [(&str, &str); 3] =
     [("endpoint", ENDPOINT), ("access_key_id", "tide"), ("secret_access_key", "mill")];
 
 /// Has the buckets `own`, which needs the keys, and `open`, which anyone may read.
-fn s3() -> Option<(Server, tempfile::TempDir)> {
+fn s3() -> Option<(Server, tempfile::TempDir, File)> {
     let dir = is_in_own_network().then(|| tempfile::tempdir().unwrap())?;
+    // Its parts talk through sockets with fixed names in /tmp, so two servers would mix.
+    let turn = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("seaweedfs.lock")).unwrap();
+    turn.lock().unwrap();
     let users = r#"{"identities": [
         {"name": "tests", "credentials": [{"accessKey": "tide", "secretKey": "mill"}], "actions": ["Admin", "Read", "Write", "List"]},
         {"name": "anonymous", "actions": ["Read:open", "List:open"]}
@@ -51,7 +55,7 @@ fn s3() -> Option<(Server, tempfile::TempDir)> {
         storage::configure(&format!("s3://{bucket}"), KEYS);
     }
     ask(8333, "GET /status".into());
-    Some((server, dir))
+    Some((server, dir, turn))
 }
 
 /// The names in a prefix. This server lists one that has been emptied for a while longer.

@@ -9,15 +9,15 @@ use tidemill::runtime::Builder;
 
 use crate::support::*;
 
-/// A process that is killed on drop.
-pub struct Server(pub Child);
+/// A process that is killed on drop, and its log, whose end a test that fails shows.
+pub struct Server(pub Child, PathBuf);
 
 impl Server {
     pub fn start(command: &mut Command, log: &Path) -> std::io::Result<Self> {
         command
             .stderr(std::fs::File::options().create(true).append(true).open(log)?)
             .spawn()
-            .map(Self)
+            .map(|child| Self(child, log.into()))
     }
 
     pub fn kill(&mut self) {
@@ -29,6 +29,11 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
+        if std::thread::panicking()
+            && let Ok(log) = std::fs::read(&self.1)
+        {
+            eprintln!("{}", String::from_utf8_lossy(&log[log.len().saturating_sub(8000)..]));
+        }
     }
 }
 
