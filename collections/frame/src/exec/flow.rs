@@ -146,11 +146,6 @@ fn tasks_by_file(source: &dyn Source, partitions: Range<usize>, most: u64) -> Ve
 }
 
 pub fn add(plan: &mut Plan, flows: Vec<Flow>, sizes: Sizes) -> Res<Added> {
-    let columns = match &flows[0].pipe.origin {
-        Origin::Table(reading) => reading.columns.len(),
-        Origin::Source(_) => 0,
-    };
-    let sizes = Sizes { columns, ..sizes };
     let (source, firsts) = open(&flows, sizes)?;
     let (feeds, partitions) = (source.feeds(plan)?, flows[0].pipe.partitions.clone());
     let most = match flows.iter().any(|flow| flow.tail.is_some()) {

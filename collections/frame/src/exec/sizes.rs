@@ -19,8 +19,6 @@ pub struct Sizes {
     pub work: usize,
     /// Whether a checkpoint saves the tasks, so that they should be cut the same way when more files come.
     pub is_saved: bool,
-    /// How many columns of a table a stage reads.
-    pub columns: usize,
 }
 
 impl Sizes {
@@ -38,7 +36,6 @@ impl Sizes {
             room: room as usize,
             work: work as usize,
             is_saved: plan.has_checkpoint(),
-            columns: 0,
         }
     }
 
@@ -51,9 +48,9 @@ impl Sizes {
         (self.work / parts).clamp(least, most)
     }
 
-    /// A batch that streams. One of many columns is larger, since each array has a cost of its own.
+    /// A batch that streams.
     pub fn batch(&self) -> usize {
-        self.part(96, 16 << 10, (self.columns << 13).max(1 << 20))
+        self.part(96, 16 << 10, 1 << 20)
     }
 
     /// A chunk of stored batches.
