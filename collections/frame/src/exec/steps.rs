@@ -19,19 +19,14 @@ struct Project(Vec<Eval>, #[serde(with = "crate::travel::types")] SchemaRef);
 
 impl Rel {
     pub fn project(self, schema: SchemaRef, exprs: Vec<Eval>) -> Self {
-        let is_same = |(at, expr): (usize, &Eval)| {
-            expr.as_column() == Some(at) && expr.data_type() == schema.field(at).data_type()
+        let unchanged = |(expr, field): (&Eval, &FieldRef)| {
+            expr.as_column().filter(|_| expr.data_type() == field.data_type())
         };
-        if exprs.len() == self.schema.fields().len() && exprs.iter().enumerate().all(is_same) {
+        let kept = Vec::from_iter(exprs.iter().zip(schema.fields()).map(unchanged));
+        if kept.iter().copied().eq((0..self.schema.fields().len()).map(Some)) {
             return Self { schema, ..self };
         }
-        let place = |at| {
-            let is_kept = |(expr, field): (&Eval, &FieldRef)| {
-                expr.as_column() == Some(at) && expr.data_type() == field.data_type()
-            };
-            exprs.iter().zip(schema.fields()).position(is_kept)
-        };
-        let rising = self.rising.and_then(place);
+        let rising = self.rising.and_then(|at| kept.iter().position(|&own| own == Some(at)));
         Self { rising, ..self.then(schema.clone(), Project(exprs, schema)) }
     }
 }

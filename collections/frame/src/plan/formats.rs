@@ -5,8 +5,8 @@ use arrow::datatypes::DataType;
 use datafusion_common::config::ConfigOptions;
 use datafusion_common::tree_node::Transformed;
 use datafusion_common::{DFSchema, Result};
-use datafusion_expr::Expr;
 use datafusion_expr::expr_rewriter::FunctionRewrite;
+use datafusion_expr::{Expr, ExprSchemable};
 
 #[derive(Debug)]
 pub struct PlainFormats;
@@ -19,11 +19,12 @@ impl FunctionRewrite for PlainFormats {
     fn rewrite(
         &self,
         mut expr: Expr,
-        _: &DFSchema,
+        schema: &DFSchema,
         _: &ConfigOptions,
     ) -> Result<Transformed<Expr>> {
         if let Expr::ScalarFunction(call) = &mut expr
             && let ("to_char", [_, format]) = (call.func.name(), &mut call.args[..])
+            && !format.get_type(schema).is_ok_and(|of| of == DataType::Utf8)
         {
             *format = datafusion_expr::cast(format.clone(), DataType::Utf8);
             return Ok(Transformed::yes(expr));

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tidemill_runtime::spill::Lease;
 
 pub use fold::{Fold, Function, Groups};
+pub use rewrite::named;
 pub use sum::{Spread, counted, narrow};
 use table::{Grouping, Table};
 

@@ -37,7 +37,8 @@ fn null(of: &DataType) -> Res<Expr> {
     Ok(lit(ScalarValue::try_new_null(of)?))
 }
 
-fn named(prefix: &str, exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
+/// The expressions under numbered names, and the columns of those names.
+pub fn named(prefix: &str, exprs: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
     let name = |(at, expr): (usize, &Expr)| {
         (expr.clone().unalias().alias(format!("{prefix}{at}")), ident(format!("{prefix}{at}")))
     };

@@ -149,6 +149,15 @@ impl Operator for Making<'_> {
     }
 }
 
+impl Rel {
+    /// Whether sorting is known to leave every row in its place.
+    pub(super) fn is_sorted_by(&self, keys: &[SortExpr], of: &DFSchema) -> bool {
+        let rises =
+            |key: &SortExpr| self.rising.is_some() && self.rising == column_of(&key.expr, of);
+        keys.first().is_none_or(|key| key.asc && rises(key))
+    }
+}
+
 impl Engine {
     /// Sorts stably. With `most`, rows after so many may be left out.
     pub(super) async fn sort(
@@ -158,10 +167,7 @@ impl Engine {
         of: &DFSchema,
         most: Option<usize>,
     ) -> Res<Rel> {
-        let is_rising = |key: &SortExpr| {
-            key.asc && input.rising.is_some() && input.rising == column_of(&key.expr, of)
-        };
-        if keys.first().is_none_or(is_rising) {
+        if input.is_sorted_by(keys, of) {
             return Ok(input);
         }
         let (order, schema) = (Arc::new(Order::new(keys, of)?), input.schema.clone());

@@ -4,9 +4,10 @@
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion_common::DFSchema;
 use datafusion_expr::expr::WindowFunction;
-use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Window, ident};
+use datafusion_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, Window};
 
 use super::function::as_aggregate;
+use crate::exec::aggregate::named;
 use crate::exec::eval::Eval;
 use crate::exec::{Engine, Rel, batch};
 use crate::fault::Res;
@@ -34,10 +35,6 @@ fn is_exact(of: &DataType) -> bool {
     of.is_integer() || of.is_string() || of.is_temporal() || *of == DataType::Boolean
 }
 
-fn numbered(prefix: &str, exprs: &[Expr]) -> Vec<Expr> {
-    (0..).zip(exprs).map(|(at, expr)| expr.clone().alias(format!("{prefix}{at}"))).collect()
-}
-
 impl Engine {
     /// `rows` with a column for each of `calls`, which share their keys, if that can be done in this way.
     pub(super) async fn join_windows(
@@ -57,20 +54,21 @@ impl Engine {
         let Some(aggregates) = aggregates.filter(|_| keys.iter().all(is_key)) else {
             return Ok(None);
         };
-        let grouping = |rows: &Rel| {
-            let columns = (0..from.fields().len()).map(|at| Eval::column(at, &rows.schema));
-            let input = rows.clone().project(batch::loose(from.as_arrow()), columns.collect());
-            let input = plan::stand_in(input, from.clone(), guess(&node.input));
-            let (keys, values) = (numbered("__k", keys), numbered("__v", &aggregates));
-            plan::analyze(LogicalPlan::Aggregate(Aggregate::try_new(input.into(), keys, values)?))
+        let ((aliased, names), values) = (named("__k", keys), named("__v", &aggregates).0);
+        let grouping = |input: LogicalPlan| {
+            Aggregate::try_new(input.into(), aliased.clone(), values.clone())
+                .map(LogicalPlan::Aggregate)
         };
-        if guess(&grouping(rows)?).bytes() > self.sizes.broadcast() as f64 {
+        if guess(&grouping((*node.input).clone())?).bytes() > self.sizes.broadcast() as f64 {
             return Ok(None);
         }
         if rows.once {
             *rows = Rel { rising: rows.rising, ..self.store(rows.clone()).await?.rel() };
         }
-        let grouping = grouping(rows)?;
+        let columns = (0..from.fields().len()).map(|at| Eval::column(at, &rows.schema));
+        let input = rows.clone().project(batch::loose(from.as_arrow()), columns.collect());
+        let input = plan::stand_in(input, from.clone(), guess(&node.input));
+        let grouping = plan::analyze(grouping(input)?)?;
         let groups = self.hold(self.lower(&grouping, Vec::new()).await?).await?;
         if !self.fits(&groups) {
             return Ok(None);
@@ -78,7 +76,7 @@ impl Engine {
         let width = rows.schema.fields().len();
         let fields = node.schema.iter().take(width).map(|(of, field)| (of.cloned(), field.clone()));
         let own = DFSchema::new_with_metadata(fields.collect(), std::collections::HashMap::new())?;
-        let on = (0..).zip(keys).map(|(at, key)| (key.clone(), ident(format!("__k{at}"))));
+        let on = keys.iter().cloned().zip(names);
         let sides = [&own, &**grouping.schema()];
         let both = self.look_up(rows.clone(), &groups, sides, &Vec::from_iter(on)).await?;
         let kept = (0..width).chain(width + keys.len()..both.schema.fields().len());

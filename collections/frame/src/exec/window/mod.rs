@@ -26,7 +26,7 @@ use super::sort::{Order, Sorter};
 use super::store::{self, Layout, Piece};
 use super::{Cx, Engine, Out, Rel, Sizes, Source, batch};
 use crate::fault::{Res, refuse};
-use crate::plan::{column_of, guess};
+use crate::plan::guess;
 
 /// Functions that see their rows in one order, and the schema with their columns appended.
 #[derive(Serialize, Deserialize)]
@@ -119,8 +119,7 @@ impl Engine {
                 rel = joined;
                 continue;
             }
-            let is_in_place = |key: &SortExpr| key.asc && column_of(&key.expr, from) == rel.rising;
-            let stays = partition_by.is_empty() && order_by.first().is_none_or(is_in_place);
+            let stays = partition_by.is_empty() && rel.is_sorted_by(&order_by, from);
             let rising = rel.rising.filter(|_| stays);
             let order: Vec<SortExpr> = partition_by
                 .iter()
