@@ -105,18 +105,17 @@ def resume(name: str, job: Job, args: argparse.Namespace) -> None:
         assert is_same(unbroken, job.out), f"{name} differs"
         return took
 
-    def share() -> float:
-        """Kills a run where a whole one had got to after 80% of its time. If that one stalled at
-        its end, the next may finish unharmed, and then both are run again."""
-        while True:
-            course = job.watch(float("inf"))
-            whole = course[-1][0]
-            job.watch(max(done for at, done in course if at <= 0.8 * whole))
-            if not job.out.exists():
-                touch_pages()
-                return rerun() / whole
+    def share() -> str:
+        """Kills a run where a whole one had got to after 80% of its time."""
+        course = job.watch(float("inf"))
+        whole = course[-1][0]
+        job.watch(max(done for at, done in course if at <= 0.8 * whole))
+        if job.out.exists():
+            return "finished before the kill"
+        touch_pages()
+        return f"{rerun() / whole:.0%}"
 
-    print("  reruns after 80%:", ", ".join(f"{share():.0%}" for _ in range(args.reruns)))
+    print("  reruns after 80%:", ", ".join(share() for _ in range(args.reruns)), flush=True)
     stops = [job.stop(share * full, signal.SIGINT) for share in (0.1, 0.3, 0.5, 0.7, 0.9)]
     print("  Ctrl-C:", ", ".join(f"{took * 1000:.0f} ms" for took in stops if took), flush=True)
     moments, kills = random.Random(1), 0

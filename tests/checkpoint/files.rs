@@ -116,8 +116,11 @@ fn written_chunks_are_kept_unless_they_were_harmed() {
             let drafts = files_in(dir.path())
                 .into_iter()
                 .filter(|file| !file.starts_with(dir.path().join("saved")));
-            drafts
-                .for_each(|file| std::fs::write(&file, vec![1; bytes_in(&file) as usize]).unwrap());
+            // A chunk's file must not keep the end of a longer one.
+            let more = if name == "a.zarr" { 7 } else { 0 };
+            for file in drafts {
+                std::fs::write(&file, vec![1; bytes_in(&file) as usize + more]).unwrap();
+            }
         }
         assert_eq!(run(99).unwrap(), if is_harmed { 16 } else { 6 }, "{name}");
         let back = roomy()

@@ -2,7 +2,7 @@
 //! ports are free, and a request for instance metadata would go nowhere.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -40,10 +40,11 @@ fn s3() -> Option<(Server, tempfile::TempDir, File)> {
         .or_else(|| skipped("it needs SeaweedFS"))?;
     let ask = |port: u16, request: String| {
         eventually(&request, || {
-            let (mut server, mut answer) =
-                (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
+            let mut server = TcpStream::connect(("127.0.0.1", port)).ok()?;
             write!(server, "{request} HTTP/1.0\r\nContent-Length: 0\r\n\r\n").ok()?;
-            server.read_to_string(&mut answer).ok().filter(|_| answer.starts_with("HTTP/1.0 20"))
+            // Only the status, since the S3 port stays open for two minutes after its answer.
+            let status = BufReader::new(server).lines().next()?.ok()?;
+            status.starts_with("HTTP/1.0 20").then_some(())
         })
     };
     // A write that has to wait for the server's first volumes may wait for ever.

@@ -89,9 +89,11 @@ impl DraftRef {
             if is_rivalled {
                 create_folders(root, name)?;
             }
-            File::create(root.join(first)).or_else(|_| {
-                create_folders(root, first).and_then(|()| File::create(root.join(first)))
-            })
+            // What a killed run left is written over. Emptying it would wait for the disk, behind all
+            // that the run wrote.
+            let open =
+                || File::options().write(true).create(true).truncate(false).open(root.join(first));
+            open().or_else(|_| create_folders(root, first).and_then(|()| open()))
         };
         let file = create()
             .map_err(|cause| Error::io("write", &Path::new(&self.output).join(name), cause))?;
@@ -147,14 +149,18 @@ impl DraftMember {
     /// Puts it in its place.
     ///
     /// # Errors
-    /// If it cannot be renamed or uploaded.
+    /// If the disk fails, or it cannot be uploaded.
     pub fn finish(self) -> Result<()> {
+        let file = &self.file.file;
         let finished = match &self.attempt {
             Some(attempt) => std::fs::rename(attempt, &self.path),
             None if storage::is_url(&self.path) => {
-                Activity::Write.time(|| objects::upload(&self.path, &self.file.file, true))
+                Activity::Write.time(|| objects::upload(&self.path, file, true))
             }
-            None => Ok(()),
+            None => file.metadata().and_then(|now| match now.len() > self.len {
+                true => file.set_len(self.len),
+                false => Ok(()),
+            }),
         };
         finished.map_err(|cause| Error::io("write", &self.file.output, cause))
     }

@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::manifest::{Item, Manifest};
 use super::{Checkpoint, Contents, Entry, Folder, MANIFEST, Name, SavedChunk};
@@ -19,9 +18,6 @@ const KEPT_BYTES: u64 = 64 << 20;
 /// Of more segments than this, the short ones are joined: each takes a descriptor.
 const SEGMENTS_MAX: usize = 8;
 const SHORT_BYTES: u64 = 64 << 20;
-/// A sync waits for seconds behind a large output. A younger folder holds too little work to be worth
-/// that, and what a power cut tears is found by its checksums and done again.
-const UNSYNCED_AGE_MAX: Duration = Duration::from_secs(60);
 
 fn extent(chunk: &SavedChunk) -> u64 {
     Record::extent_bytes(chunk.len as usize)
@@ -136,9 +132,11 @@ impl Checkpoint {
             return Ok(unused);
         }
         let (number, mut file) = self.create_segment(name)?;
+        let mut moves_lasting = false;
         for entry in kept {
             let mut chunks = entry.chunks.clone();
             for chunk in chunks.iter_mut().filter(|chunk| unused.contains(&chunk.segment)) {
+                moves_lasting |= entry.lasting;
                 let mut from = File::open(self.segment_path(name, chunk.segment))?;
                 from.seek(SeekFrom::Start(chunk.offset))?;
                 (chunk.segment, chunk.offset) = (number, file.stream_position()?);
@@ -148,9 +146,9 @@ impl Checkpoint {
             }
             *entry = Arc::new(Entry { chunks, written: Default::default(), ..**entry });
         }
-        // These may be years of work, whose only other copy is about to go.
-        let born = std::fs::metadata(self.path(name)).and_then(|folder| folder.created());
-        if born.ok().and_then(|born| born.elapsed().ok()).is_none_or(|age| age > UNSYNCED_AGE_MAX) {
+        // Lasting chunks may be years of work, whose only other copy is about to go. The others are
+        // not worth a sync, which waits for seconds behind a large output.
+        if moves_lasting {
             file.sync_data()?;
         }
         Ok(unused)
