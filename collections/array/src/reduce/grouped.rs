@@ -47,6 +47,10 @@ impl Body for Cohorts {
 
     fn run(&self, block: &mut Block<'_>) -> Result<()> {
         let (region, engine) = (block.region.clone(), self.method.engine());
+        // A piece that only fills up the tree of merges sends nothing, so no checkpoint holds its states.
+        if region[0].len == 0 {
+            return Ok(());
+        }
         let cohort = self.cohorts.range(block.index[0] / self.pieces);
         let width: usize = region
             .iter()

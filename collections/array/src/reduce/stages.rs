@@ -186,7 +186,7 @@ impl Drain for Folding<'_> {
 
 impl Kernel for Merge {
     async fn run(&self, task: &mut Task) -> Result<()> {
-        let (first, later) = task.input(0).split_first().expect("a group is not empty");
+        let Some((first, later)) = task.input(0).split_first() else { return Ok(()) };
         let mut states = task.buffer("states", first.raw_len().expect("states are bytes"))?;
         states.copy_from_slice(task.pin(first)?.bytes());
         let engine = self.method.engine();
