@@ -44,7 +44,7 @@ TIMEOUT_S = 300
 @dataclass(frozen=True)
 class Workload:
     suffix: str
-    peers: tuple[str, ...]  # the first to finish gives the expected answer
+    peers: tuple[str, ...]  # the first gives the expected answer, without a limit if it does not race
     limit_mib: int | None = None
 
 
@@ -156,6 +156,9 @@ def same_answer(got: Path, want: Path) -> bool:
         same_rows = duckdb.sql(digest.format(got)).fetchall() == duckdb.sql(digest.format(want)).fetchall()
         return same_rows and bool((np.diff(keys) >= 0).all())
     left, right = pd.read_csv(got), pd.read_csv(want)
+    if list(right.columns) == ["ps_partkey", "value"] and left.value.is_monotonic_decreasing:
+        # TPC-H 11 leaves open the order of equal values.
+        left, right = (rows.sort_values(["value", "ps_partkey"], ignore_index=True) for rows in (left, right))
     return left.shape == right.shape and all(same_column(left[a], right[b]) for a, b in zip(left, right, strict=True))
 
 
@@ -176,7 +179,7 @@ def race(work: str, args: argparse.Namespace, scratch: Path) -> tuple[bool, str]
     load = WORKLOADS[work]
     names = [peer for peer in load.peers if not args.peers or peer in args.peers.split(",")]
     names = [peer for peer in names if peer.endswith("-cluster") or not args.cluster]
-    outs = {name: scratch / name / f"out{load.suffix}" for name in (*names, "tidemill")}
+    outs = {name: scratch / name / f"out{load.suffix}" for name in (*load.peers, "tidemill")}
     script = Path(__file__).with_name("peers.py")
     limit = [str(load.limit_mib)] if load.limit_mib and not args.unlimited_peers else []
     names = [peer for peer in names if peer != "cdo" or shutil.which("cdo")]
@@ -202,7 +205,12 @@ def race(work: str, args: argparse.Namespace, scratch: Path) -> tuple[bool, str]
     finished = [name for name in names if name in medians]
     if "tidemill" not in medians or not finished:
         return False, f"{work}: no result"
-    if not same_answer(outs["tidemill"], outs[finished[0]]):
+    judge = load.peers[0]
+    if judge not in finished:
+        words = [sys.executable, str(script), work, judge, str(args.data), str(outs[judge])]
+        if failure := measure(words, outs[judge]).failure:
+            return False, f"{work}: no answer to compare with, since {judge} {failure}"
+    if not same_answer(outs["tidemill"], outs[judge]):
         return False, f"{work}: WRONG ANSWER"
     if load.limit_mib and peaks["tidemill"] > load.limit_mib:
         return False, f"{work}: {peaks['tidemill']:.0f} MiB over its limit"
