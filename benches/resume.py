@@ -47,7 +47,7 @@ def moved(process: subprocess.Popen[bytes]) -> int:
 
 def touch_pages() -> None:
     """A virtual machine gives free pages back to its host, and writing to those takes three times
-    as long. Without this, a whole run would get the pages of the last output, and a rerun not."""
+    as long. Without this, some runs would get the pages of the last output, and others not."""
     np.ones(TOUCHED_BYTES, np.uint8)
 
 
@@ -66,8 +66,10 @@ class Job:
         subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
         return time.perf_counter() - began
 
-    def fresh(self, words: list[str]) -> float:
+    def fresh(self, words: list[str], *, touched: bool = False) -> float:
         self.clear()
+        if touched:
+            touch_pages()
         return self.time(words)
 
     def stop(self, after: float, how: int) -> float | None:
@@ -95,7 +97,9 @@ class Job:
 
 
 def resume(name: str, job: Job, args: argparse.Namespace) -> None:
-    pairs = [(job.fresh(job.saving), job.fresh(job.plain)) for _ in range(3)]
+    pairs = [
+        [job.fresh(words, touched=True) for words in (job.saving, job.plain)] for _ in range(3)
+    ]
     full, plain = (statistics.median(times) for times in zip(*pairs, strict=True))
     print(f"{name}: {plain:.2f} s, and {full:.2f} s with a checkpoint", flush=True)
     unbroken = job.out.rename(job.folder.parent / job.out.name)

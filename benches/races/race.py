@@ -46,6 +46,7 @@ class Workload:
     suffix: str
     peers: tuple[str, ...]  # the first gives the expected answer, without a limit if it does not race
     limit_mib: int | None = None
+    ties: str | None = None  # the falling column whose equal values may come in any order
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ WORKLOADS = {
     "anomaly": Workload(".zarr", GRIDDED, 512),
     "sort": Workload(".parquet", TABULAR, 512),
     "groups": Workload(".csv", TABULAR, 512),
-    **{f"tpch-{n}": Workload(".csv", TABULAR, 1024) for n in range(1, 23)},
+    **{f"tpch-{n}": Workload(".csv", TABULAR, 1024, "value" if n == 11 else None) for n in range(1, 23)},
 }
 
 
@@ -141,7 +142,7 @@ def measure(command: list[str], out: Path) -> Run:
     return Run(seconds, peak, failure)
 
 
-def same_answer(got: Path, want: Path) -> bool:
+def same_answer(got: Path, want: Path, ties: str | None) -> bool:
     if got.suffix == ".npy":
         a, b = np.load(got), np.load(want)
         return a.shape == b.shape and np.allclose(a, b, rtol=2e-5)
@@ -156,9 +157,8 @@ def same_answer(got: Path, want: Path) -> bool:
         same_rows = duckdb.sql(digest.format(got)).fetchall() == duckdb.sql(digest.format(want)).fetchall()
         return same_rows and bool((np.diff(keys) >= 0).all())
     left, right = pd.read_csv(got), pd.read_csv(want)
-    if list(right.columns) == ["ps_partkey", "value"] and left.value.is_monotonic_decreasing:
-        # TPC-H 11 leaves open the order of equal values.
-        left, right = (rows.sort_values(["value", "ps_partkey"], ignore_index=True) for rows in (left, right))
+    if ties and left[ties].is_monotonic_decreasing:
+        left, right = (rows.sort_values(list(rows.columns), ignore_index=True) for rows in (left, right))
     return left.shape == right.shape and all(same_column(left[a], right[b]) for a, b in zip(left, right, strict=True))
 
 
@@ -210,7 +210,7 @@ def race(work: str, args: argparse.Namespace, scratch: Path) -> tuple[bool, str]
         words = [sys.executable, str(script), work, judge, str(args.data), str(outs[judge])]
         if failure := measure(words, outs[judge]).failure:
             return False, f"{work}: no answer to compare with, since {judge} {failure}"
-    if not same_answer(outs["tidemill"], outs[judge]):
+    if not same_answer(outs["tidemill"], outs[judge], load.ties):
         return False, f"{work}: WRONG ANSWER"
     if load.limit_mib and peaks["tidemill"] > load.limit_mib:
         return False, f"{work}: {peaks['tidemill']:.0f} MiB over its limit"

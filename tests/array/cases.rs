@@ -1,7 +1,7 @@
 //! Small cases, each at several chunkings, on every scheduler, with ample and with scarce memory.
 
 use tidemill::Result;
-use tidemill::array::ndarray::{ArrayView1, array};
+use tidemill::array::ndarray::{Array2, ArrayView1, array};
 use tidemill::prelude::*;
 
 use crate::support::*;
@@ -58,6 +58,21 @@ fn a_chunk_of_only_nan_does_not_spoil_a_skipping_reduction() {
     check(rows(), |x| x.max(1), &[nan, nan]);
     check(rows(), |x| x.argmax(1), &[0.0, 2.0]);
     check(rows(), |x| x.slice(s![..1])?.nanmean(0), &[nan, nan, 7.0, 3.0]);
+}
+
+#[test]
+fn a_marker_is_skipped_in_any_of_many_columns() {
+    for marked in [0, 15, 16, 31, 33, 36] {
+        let cell = |(row, column)| match (row, column) {
+            (1, _) if column == marked => -99.0,
+            (_, 20) if row < 2 => [f32::INFINITY, f32::NEG_INFINITY][row],
+            _ => (row * row) as f32,
+        };
+        let mut expected = [5.0 / 3.0; 37];
+        (expected[20], expected[marked]) = (f64::NAN, 2.0);
+        check(Array2::from_shape_fn((3, 37), cell), |x| x.nan_if(-99)?.nanmean(0), &expected);
+    }
+    check(vec![1, -99], |x| x.nan_if(-99), &[1.0, f64::NAN]);
 }
 
 #[test]

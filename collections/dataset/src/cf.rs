@@ -38,21 +38,30 @@ pub(crate) fn decode(mut raw: Array, attrs: &mut Attrs, is_index: bool) -> Resul
     let unpacked =
         scale.iter().chain(&offset).map(dtype_of).fold(raw.dtype().to_float(), DType::promote);
     let is_packed = scale.is_some() || offset.is_some();
-    let mut values = raw.astype(unpacked);
+    let fill = attrs.remove("_FillValue").or_else(|| stored.is_float().then(|| UNWRITTEN.into()));
+    let mut markers: Vec<Scalar> =
+        fill.iter().chain(&attrs.remove("missing_value")).flat_map(numbers).collect();
+    markers.retain(|marker| !is_index && !matches!(marker, Scalar::Float(value) if value.is_nan()));
+    markers.dedup();
+    let is_changed = is_packed || !markers.is_empty();
+
+    // A marker is found in one pass among floats, if those tell all stored numbers apart.
+    let mut values = raw.astype(if stored.is_float() { stored } else { unpacked });
+    let mut missing = Vec::new();
+    for marker in markers {
+        if stored.is_float() || (stored.is_integer() && stored.size() < 8) {
+            values = values.nan_if(marker)?;
+        } else {
+            missing.push(raw.equal(marker)?);
+        }
+    }
+    values = values.astype(unpacked);
     if let Some(scale) = scale {
         values = values * one_number("scale_factor", &scale)?;
     }
     if let Some(offset) = offset {
         values = values + one_number("add_offset", &offset)?;
     }
-
-    let fill = attrs.remove("_FillValue").or_else(|| stored.is_float().then(|| UNWRITTEN.into()));
-    let mut markers: Vec<Scalar> =
-        fill.iter().chain(&attrs.remove("missing_value")).flat_map(numbers).collect();
-    markers.retain(|marker| !matches!(marker, Scalar::Float(value) if value.is_nan()));
-    markers.dedup();
-    let mut missing: Vec<Array> =
-        markers.into_iter().map(|marker| raw.equal(marker)).collect::<Result<_>>()?;
 
     for (name, low, high) in [
         ("valid_range", Some(0), Some(1)),
@@ -75,7 +84,7 @@ pub(crate) fn decode(mut raw: Array, attrs: &mut Attrs, is_index: bool) -> Resul
     let mut missing = missing.into_iter().filter(|_| !is_index);
     match missing.next() {
         Some(first) => missing.try_fold(first, |any, next| any | next)?.r#where(f64::NAN, values),
-        None => Ok(if is_packed { values } else { raw }),
+        None => Ok(if is_changed { values } else { raw }),
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) enum Unary {
 #[rustfmt::skip]
 pub(crate) enum Binary {
     Add, Sub, Mul, Div, FloorDiv, Rem, Pow, Minimum, Maximum, Fmin, Fmax, Atan2, Hypot, Complex,
-    And, Or, Xor, Shl, Shr, Equal, NotEqual, Less, LessEqual,
+    And, Or, Xor, Shl, Shr, Equal, NotEqual, Less, LessEqual, NanIf,
 }
 
 /// A [`Loop`] that applies an expression to each element.
@@ -226,6 +226,7 @@ pub(crate) fn binary(op: Binary, dtype: DType) -> Loop {
             for_dtype!(dtype, T; float => each!(|a: T, b: T| math::hypot(a as f64, b as f64) as T))
         }
         Complex => for_dtype!(dtype, T; float => each!(|re: T, im: T| [re, im])),
+        NanIf => for_dtype!(dtype, T; float => each!(|a: T, b: T| if a == b { T::NAN } else { a })),
         And => bitwise!(&),
         Or => bitwise!(|),
         Xor => bitwise!(^),

@@ -95,7 +95,7 @@ pub(super) fn binary(op: Binary, a: Operand, b: Operand) -> Result<Array> {
         (Mul, 'b') => (And, common),
         (Sub | FloorDiv | Rem | Pow | Shl | Shr, 'b') => (op, DType::I8),
         (Div, 'b' | 'u' | 'i') => (op, DType::F64),
-        (Atan2 | Hypot | Complex, 'b' | 'u' | 'i') => (op, common.to_float()),
+        (Atan2 | Hypot | Complex | NanIf, 'b' | 'u' | 'i') => (op, common.to_float()),
         (And | Or | Xor | Shl | Shr, 'f' | 'c') => return Err(undefined(op, common)),
         (Add | Sub | Mul | Div | Pow | Equal | NotEqual, _) | (_, 'b' | 'u' | 'i' | 'f') => {
             (op, common)
@@ -316,6 +316,7 @@ impl Array {
         maximum Maximum "The greater of each pair, or NaN if either is.";
         fmin Fmin "The lesser of each pair, leaving NaN out.";
         fmax Fmax "The greater of each pair, leaving NaN out.";
+        nan_if NanIf "NaN where an element equals the other's, and else that element. Integers become floats.";
         floor_divide FloorDiv "Each quotient, rounded down. An integer divided by zero gives 0.";
         arctan2 Atan2 "The angle of each point whose height is in this array, and whose width in the other.";
         hypot Hypot "The length of each vector with these two components.";

@@ -66,14 +66,15 @@ fn save<const N: usize>(states: &mut [f64], at: usize, state: [f64; N]) {
 }
 
 impl<R: Rule<T, N>, T: Wide, const N: usize> Typed<R, T, N> {
-    /// Folds `L` columns, from `column` on, with their states in registers.
+    /// Folds `L` columns, from `column` on, with their states in registers. `HOPEFULLY`, it gives up
+    /// if it meets a NaN, and then returns false with the states unchanged.
     #[inline(always)]
-    fn columns<const L: usize>(
+    fn columns<const L: usize, const HOPEFULLY: bool>(
         states: &mut [f64],
         first: usize,
         block: Block<'_, T>,
         column: usize,
-    ) {
+    ) -> bool {
         let (plane, at) = (states.len() / N, first + column);
         let mut lanes = [[0.0; L]; N];
         for (word, lanes) in lanes.iter_mut().enumerate() {
@@ -86,30 +87,47 @@ impl<R: Rule<T, N>, T: Wide, const N: usize> Typed<R, T, N> {
                 for word in 0..N {
                     state[word] = lanes[word][lane];
                 }
-                state = R::step(state, row[lane], position);
+                state = if HOPEFULLY {
+                    R::step_hopefully(state, row[lane], position)
+                } else {
+                    R::step(state, row[lane], position)
+                };
                 for word in 0..N {
                     lanes[word][lane] = state[word];
                 }
             }
             (position, start) = (position + block.step, start + block.width);
         }
+        if HOPEFULLY && lanes[0].iter().fold(false, |any, word| any | word.is_nan()) {
+            return false;
+        }
         for (word, lanes) in lanes.iter().enumerate() {
             states[word * plane + at..][..L].copy_from_slice(lanes);
         }
+        true
     }
 
     #[inline(never)]
     fn rows(states: &mut [f64], first: usize, block: Block<'_, T>) {
         let (wide, narrow) = (block.width / LANES * LANES, block.width / 4 * 4);
         vectorized!({
-            for column in (0..wide).step_by(LANES) {
-                Self::columns::<LANES>(states, first, block, column);
+            let mut done = 0;
+            while R::HOPES
+                && done < wide
+                && Self::columns::<LANES, true>(states, first, block, done)
+            {
+                done += LANES;
+            }
+            for column in (done..wide).step_by(LANES) {
+                Self::columns::<LANES, false>(states, first, block, column);
             }
             for column in (wide..narrow).step_by(4) {
-                Self::columns::<4>(states, first, block, column);
+                Self::columns::<4, false>(states, first, block, column);
             }
         });
-        (narrow..block.width).for_each(|column| Self::columns::<1>(states, first, block, column));
+        for column in narrow..block.width {
+            Self::columns::<1, false>(states, first, block, column);
+        }
     }
 
     #[inline(always)]
@@ -141,7 +159,9 @@ impl<R: Rule<T, N>, T: Wide, const N: usize> Typed<R, T, N> {
             block.position += (whole.len() / block.width) as u64 * block.step;
             block.elements = rest;
         }
-        (0..block.width).for_each(|column| Self::columns::<1>(states, first, block, column));
+        for column in 0..block.width {
+            Self::columns::<1, false>(states, first, block, column);
+        }
     }
 }
 

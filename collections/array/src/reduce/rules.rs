@@ -11,6 +11,15 @@ pub(super) trait Rule<T, const N: usize> {
     /// The state after one more element, which is at `position` among those that are folded.
     fn step(state: [f64; N], x: T, position: u64) -> [f64; N];
 
+    /// Whether [`Self::step_hopefully`] is the quicker.
+    const HOPES: bool = false;
+
+    /// The same as `step`, except that a NaN may instead leave NaN in the first word, for good.
+    #[inline(always)]
+    fn step_hopefully(state: [f64; N], x: T, position: u64) -> [f64; N] {
+        Self::step(state, x, position)
+    }
+
     /// The state after the elements of both.
     fn merge(a: [f64; N], b: [f64; N]) -> [f64; N];
 
@@ -91,6 +100,13 @@ impl<T: Wide, const PRODUCT: bool, const SKIP: bool> Rule<T, 2> for Counted<PROD
             state,
             [if skipped { nothing } else { x }, if skipped { 0.0 } else { 1.0 }],
         )
+    }
+
+    const HOPES: bool = SKIP;
+
+    #[inline(always)]
+    fn step_hopefully(state: [f64; 2], x: T, position: u64) -> [f64; 2] {
+        Counted::<PRODUCT, false>::step(state, x, position)
     }
 
     #[inline(always)]

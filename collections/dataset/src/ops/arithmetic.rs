@@ -232,7 +232,7 @@ macro_rules! functions {
 
 functions! {
     [abs square sqrt exp log log10 sin cos tan arcsin arccos arctan tanh floor ceil round sign is_nan is_finite]
-    [equal not_equal less less_equal greater greater_equal minimum maximum pow hypot arctan2]
+    [equal not_equal less less_equal greater greater_equal minimum maximum pow hypot arctan2 nan_if]
 }
 
 /// A number that an operator takes beside a labelled array.
