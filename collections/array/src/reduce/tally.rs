@@ -27,6 +27,12 @@ struct Tally {
     edges: Option<Arc<[f64]>>,
 }
 
+/// A whole number that fits, as an integer. `as` would saturate, which is not vectorised.
+#[inline(always)]
+fn whole(x: f64) -> u32 {
+    (x + (1u64 << 52) as f64).to_bits() as u32
+}
+
 impl Tally {
     fn tables(&self) -> usize {
         if self.bins <= TABLED_BINS_MAX { TABLES } else { 1 }
@@ -35,21 +41,26 @@ impl Tally {
     /// The bin of each element, or one past the last if it has none.
     fn locate(&self, values: &[f64], places: &mut [u32]) -> Result<()> {
         let (bins, Some(edges)) = (self.bins, &self.edges) else {
-            if let Some(x) = values.iter().find(|&&x| x < 0.0 || x >= self.bins as f64) {
+            let limit = self.bins as f64;
+            let is_outside = |x: f64| (x < 0.0) | (x >= limit);
+            let any_outside =
+                vectorized!(places.iter_mut().zip(values).fold(false, |any, (place, &x)| {
+                    *place = whole(x);
+                    any | is_outside(x)
+                }));
+            if any_outside && let Some(x) = values.iter().find(|&&x| is_outside(x)) {
                 return Err(Error::invalid(format_args!(
                     "`bincount` has {} bins, and none for {x}",
                     self.bins
                 )));
             }
-            places.iter_mut().zip(values).for_each(|(place, &x)| *place = x as u32);
             return Ok(());
         };
         // The guess is right where the edges are evenly spaced.
         let (least, scale, last) =
             (edges[0], bins as f64 / (edges[bins] - edges[0]), (bins - 1) as f64);
         vectorized!(for (place, &x) in places.iter_mut().zip(values) {
-            *place = (((x - least) * scale).max(0.0).min(last).floor() + (1u64 << 52) as f64)
-                .to_bits() as u32;
+            *place = whole(((x - least) * scale).max(0.0).min(last).floor());
         });
         for (place, &x) in places.iter_mut().zip(values) {
             if !(edges[*place as usize]..edges[*place as usize + 1]).contains(&x) {
