@@ -66,10 +66,10 @@ fn a_marker_is_skipped_in_any_of_many_columns() {
         let cell = |(row, column)| match (row, column) {
             (1, _) if column == marked => -99.0,
             (_, 20) if row < 2 => [f32::INFINITY, f32::NEG_INFINITY][row],
-            _ => (row * row) as f32,
+            _ => [0.0, 1.0, 5.0][row],
         };
-        let mut expected = [5.0 / 3.0; 37];
-        (expected[20], expected[marked]) = (f64::NAN, 2.0);
+        let mut expected = [2.0; 37];
+        (expected[20], expected[marked]) = (f64::NAN, 2.5);
         check(Array2::from_shape_fn((3, 37), cell), |x| x.nan_if(-99)?.nanmean(0), &expected);
     }
     check(vec![1, -99], |x| x.nan_if(-99), &[1.0, f64::NAN]);
