@@ -76,6 +76,13 @@ fn a_marker_is_skipped_in_any_of_many_columns() {
 }
 
 #[test]
+fn a_marker_among_wide_integers_spares_its_neighbours() {
+    let (low, high) = (i64::MIN as f64, u64::MAX as f64);
+    check(vec![i64::MIN + 1, i64::MIN + 2], |x| x.nan_if(i64::MIN + 2), &[low, f64::NAN]);
+    check(vec![u64::MAX - 1, u64::MAX], |x| x.nan_if(u64::MAX - 1), &[f64::NAN, high]);
+}
+
+#[test]
 fn a_mask_that_empties_a_chunk() {
     let positives = |x: &Array| x.mask(&x.greater(0)?);
     let five = || vec![-5, -1, 2, 4, 6];

@@ -45,11 +45,12 @@ pub(crate) fn decode(mut raw: Array, attrs: &mut Attrs, is_index: bool) -> Resul
     markers.dedup();
     let is_changed = is_packed || !markers.is_empty();
 
-    // A marker is found in one pass among floats, if those tell all stored numbers apart.
+    // A marker is found in one pass among floats, if those tell it and all stored numbers apart.
     let mut values = raw.astype(if stored.is_float() { stored } else { unpacked });
     let mut missing = Vec::new();
     for marker in markers {
-        if stored.is_float() || (stored.is_integer() && stored.size() < 8) {
+        let is_whole = !matches!(marker, Scalar::Float(value) if value.fract() != 0.0);
+        if stored.is_float() || (stored.is_integer() && stored.size() < 8 && is_whole) {
             values = values.nan_if(marker)?;
         } else {
             missing.push(raw.equal(marker)?);

@@ -95,6 +95,10 @@ pub(super) fn binary(op: Binary, a: Operand, b: Operand) -> Result<Array> {
         (Mul, 'b') => (And, common),
         (Sub | FloorDiv | Rem | Pow | Shl | Shr, 'b') => (op, DType::I8),
         (Div, 'b' | 'u' | 'i') => (op, DType::F64),
+        // No float tells all of these apart.
+        (NanIf, 'u' | 'i') if common.size() == 8 => {
+            return binary(Equal, a.clone(), b)?.r#where(f64::NAN, a);
+        }
         (Atan2 | Hypot | Complex | NanIf, 'b' | 'u' | 'i') => (op, common.to_float()),
         (And | Or | Xor | Shl | Shr, 'f' | 'c') => return Err(undefined(op, common)),
         (Add | Sub | Mul | Div | Pow | Equal | NotEqual, _) | (_, 'b' | 'u' | 'i' | 'f') => {
