@@ -80,9 +80,9 @@ impl Budget {
         self.capacity() as i64 - self.leased() as i64
     }
 
-    /// Gives every idle buffer back to the operating system.
+    /// Gives every idle buffer back to the operating system, and keeps none until another is needed.
     pub fn release_idle(&self) {
-        self.0.pool.trim(0);
+        self.0.pool.release();
     }
 
     pub(crate) fn pool(&self) -> &Pool {

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-use crate::{Error, Lease, Result};
+use crate::{Budget, Error, Lease, Result};
 
 /// From this size up a buffer is a mapping of its own, so that freeing it lowers resident memory
 /// whatever the allocator does.
@@ -17,6 +17,8 @@ const MAPPED_GRANULE: usize = 16 << 10;
 pub struct Buffer {
     memory: Memory,
     len: usize,
+    /// Whether it is a mapping that has not been used before.
+    is_fresh: bool,
     lease: Lease,
 }
 
@@ -31,6 +33,32 @@ impl Memory {
         match self {
             Self::Heap(words) => bytemuck::cast_slice(words),
             Self::Mapped(map) => map,
+        }
+    }
+
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Heap(Vec::new()))
+    }
+}
+
+/// Bytes that the program holds. Their pages serve the next result when it lets go of them.
+struct Detached {
+    memory: Memory,
+    len: usize,
+    budget: Budget,
+}
+
+impl AsRef<[u8]> for Detached {
+    fn as_ref(&self) -> &[u8] {
+        &self.memory.bytes()[..self.len]
+    }
+}
+
+impl Drop for Detached {
+    fn drop(&mut self) {
+        if let Memory::Mapped(map) = self.memory.take() {
+            self.budget.pool().put(map);
+            self.budget.trim();
         }
     }
 }
@@ -52,14 +80,15 @@ impl Buffer {
     pub fn new(lease: Lease, len: usize) -> Result<Self> {
         let bytes = Self::footprint(len);
         assert!(lease.bytes() >= bytes, "`{}` is smaller than its buffer", lease.name());
-        let memory = if len < MAPPED_BYTES_MIN {
+        let (memory, is_fresh) = if len < MAPPED_BYTES_MIN {
             // Not `vec![0; n]`: `calloc` bypasses the allocator's per-thread cache.
-            Memory::Heap(std::iter::repeat_n(0, len.div_ceil(size_of::<u128>())).collect())
+            (Memory::Heap(std::iter::repeat_n(0, len.div_ceil(size_of::<u128>())).collect()), false)
         } else {
-            let map = lease.account().budget().pool().take(bytes as usize);
-            Memory::Mapped(map.map_err(|cause| Error::Allocation { bytes, cause })?)
+            let taken = lease.account().budget().pool().take(bytes as usize);
+            let (map, is_fresh) = taken.map_err(|cause| Error::Allocation { bytes, cause })?;
+            (Memory::Mapped(map), is_fresh)
         };
-        Ok(Self { memory, len, lease })
+        Ok(Self { memory, len, is_fresh, lease })
     }
 
     /// The bytes as numbers.
@@ -85,10 +114,10 @@ impl Buffer {
 
     /// Asks for all its pages at once, which costs less than a fault for each if all will be written.
     pub fn populate(&self) {
-        #[cfg(target_os = "linux")]
-        if let Memory::Mapped(map) = &self.memory {
+        if let (Memory::Mapped(_map), true) = (&self.memory, self.is_fresh) {
             // Only advice, which older kernels refuse.
-            let _ = map.advise_range(memmap2::Advice::PopulateWrite, 0, self.len);
+            #[cfg(target_os = "linux")]
+            let _ = _map.advise_range(memmap2::Advice::PopulateWrite, 0, self.len);
         }
     }
 
@@ -99,15 +128,12 @@ impl Buffer {
 
     /// The bytes, for a holder outside the budget, and the lease that has paid for them so far.
     pub fn detach(mut self) -> (impl AsRef<[u8]> + Send + 'static, Lease) {
-        struct Detached(Memory, usize);
-        impl AsRef<[u8]> for Detached {
-            fn as_ref(&self) -> &[u8] {
-                &self.0.bytes()[..self.1]
-            }
-        }
-        let memory = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new()));
         let none = self.lease.beside(self.lease.name(), 0);
-        (Detached(memory, self.len), std::mem::replace(&mut self.lease, none))
+        let budget = self.lease.account().budget().clone();
+        (
+            Detached { memory: self.memory.take(), len: self.len, budget },
+            std::mem::replace(&mut self.lease, none),
+        )
     }
 
     pub(crate) fn lease_mut(&mut self) -> &mut Lease {
@@ -134,7 +160,7 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Memory::Mapped(map) = std::mem::replace(&mut self.memory, Memory::Heap(Vec::new())) {
+        if let Memory::Mapped(map) = self.memory.take() {
             // Counted as idle before the refund, so that the bytes are never counted nowhere.
             self.lease.account().budget().pool().put(map);
             self.lease.shrink_to(0);
@@ -152,7 +178,6 @@ impl fmt::Debug for Buffer {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Budget;
 
     #[test]
     fn idle_buffers_are_reused_and_give_way_to_leases() {
@@ -169,7 +194,7 @@ mod tests {
     }
 
     #[test]
-    fn detached_bytes_outlive_their_lease_and_are_not_reused() {
+    fn detached_bytes_outlive_their_lease() {
         let budget = Budget::new(4 << 20);
         let lease = budget.account(1).lease("tile", 1 << 20).unwrap();
         let mut buffer = Buffer::new(lease, 1 << 20).unwrap();
@@ -179,5 +204,22 @@ mod tests {
         assert_eq!(budget.leased(), 1 << 20);
         drop(lease);
         assert_eq!((budget.leased(), budget.idle(), bytes.as_ref()), (0, 0, &[9, 0][..]));
+    }
+
+    #[test]
+    fn detached_bytes_are_recycled_only_while_there_is_work_and_room() {
+        let budget = Budget::new(4 << 20);
+        let account = budget.account(1);
+        let buffer = || Buffer::new(account.lease("tile", 1 << 20).unwrap(), 1 << 20).unwrap();
+        let [first, second, third] = [(); 3].map(|()| buffer().detach().0);
+
+        drop(first);
+        assert_eq!(budget.idle(), 1 << 20);
+        budget.set_outside(3 << 20);
+        drop(second);
+        assert_eq!(budget.idle(), 1 << 20);
+        budget.release_idle();
+        drop(third);
+        assert_eq!(budget.idle(), 0);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
@@ -15,6 +15,9 @@ pub(crate) struct Pool {
     /// Oldest first.
     maps: Mutex<VecDeque<MmapMut>>,
     idle: AtomicU64,
+    /// Whether a mapping has been taken since the last [release](Self::release), so that another
+    /// release is sure to come. It changes only under the lock.
+    is_in_use: AtomicBool,
 }
 
 impl Pool {
@@ -22,27 +25,41 @@ impl Pool {
         self.idle.load(Relaxed)
     }
 
-    /// A mapping of exactly `len` bytes, which may hold old data.
-    pub fn take(&self, len: usize) -> io::Result<MmapMut> {
+    /// A mapping of exactly `len` bytes, and whether it is fresh. If not, it holds old data.
+    pub fn take(&self, len: usize) -> io::Result<(MmapMut, bool)> {
         let mut maps = self.maps.lock();
+        self.is_in_use.store(true, Relaxed);
         let found = maps.iter().rposition(|map| map.len() == len);
         if let Some(map) = found.and_then(|at| maps.remove(at)) {
             self.idle.fetch_sub(len as u64, Relaxed);
-            return Ok(map);
+            return Ok((map, false));
         }
         drop(maps);
         let map = MmapMut::map_anon(len)?;
         // Only advice: a kernel without huge pages refuses it, and loses nothing but speed.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::HugePage);
-        Ok(map)
+        Ok((map, true))
     }
 
+    /// Keeps a mapping, unless nothing would ever release it.
     pub fn put(&self, map: MmapMut) {
         let mut maps = self.maps.lock();
+        if !self.is_in_use.load(Relaxed) {
+            return;
+        }
         self.idle.fetch_add(map.len() as u64, Relaxed);
         maps.push_back(map);
         if maps.len() > IDLE_BUFFERS_MAX {
+            self.unmap_oldest(&mut maps);
+        }
+    }
+
+    /// Unmaps every buffer, and those that come back before the next is taken.
+    pub fn release(&self) {
+        let mut maps = self.maps.lock();
+        self.is_in_use.store(false, Relaxed);
+        while !maps.is_empty() {
             self.unmap_oldest(&mut maps);
         }
     }
