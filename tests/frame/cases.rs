@@ -112,3 +112,29 @@ fn variances_of_groups_are_stable() {
     );
     check(|| rows.filter(col("k").eq("a"))?.select([col("x").var()]), "0.0");
 }
+
+#[test]
+fn a_nan_of_either_sign_is_one_value_above_all_numbers() {
+    let rows = table("x,y\n1.0,1.0\n0.0,0.0\n-2.0,1.0\nNaN,1.0\n-NaN,1.0\n");
+    let of = |value: &str, query: &str, expected| {
+        let query = format!("with t as (select {value} v, y from self) {query}");
+        check(|| rows.sql(&query), expected);
+    };
+    for value in ["x / y", "-(-x / y)", "(x / y)::float", "[x / y][1]"] {
+        of(value, "select v from t order by v", "-2.0 1.0 NaN NaN NaN");
+        of(value, "select v from t order by v limit 1", "-2.0");
+        of(value, "select v > 5, v > y from t where y = 0", "true,true");
+        of(value, "select count(distinct v), min(v), max(v) from t", "3,-2.0,NaN");
+        of(value, "select min(v), max(v) from t group by y order by y", "NaN,NaN -2.0,NaN");
+        of(value, "select count(*) from t a join t b on a.v = b.v", "11");
+    }
+    of("x", "select count(*) from t where v > 5", "2");
+    let infinities = table("k,x\n1,inf\n1,-inf\n2,3.0\n");
+    check(|| infinities.sql("select k from self group by k order by sum(x)"), "2 1");
+}
+
+#[test]
+fn a_variance_survives_a_large_offset() {
+    check(|| numbers(20_001).select([(col("n") * 0.0 + 0.1).var()]), "0.0");
+    check(|| numbers(20_001).select([(col("n") + 1e12).var().round(1)]), "33338333.5");
+}

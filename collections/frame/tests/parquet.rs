@@ -180,3 +180,18 @@ fn pages_larger_than_memory_are_streamed() {
         }
     }
 }
+
+#[test]
+fn a_filter_finds_a_nan_whose_sign_is_set() {
+    let (dir, runtime) = (tempfile::tempdir().unwrap(), limited("256MiB"));
+    let floats = arrow::array::Float64Array::from(vec![1.0, -f64::NAN, 1.0, 7.0]);
+    let rows = RecordBatch::try_from_iter([("x", Arc::new(floats) as _)]).unwrap();
+    for has_dictionary in [false, true] {
+        let path = dir.path().join(format!("{has_dictionary}.parquet"));
+        let properties = WriterProperties::builder().set_max_row_group_row_count(Some(2));
+        save(&rows, properties.set_dictionary_enabled(has_dictionary).build(), &path);
+        let great = DataFrame::read_parquet(&path).unwrap().sql("select x from self where x > 5");
+        let great = runtime.compute(great.unwrap()).unwrap();
+        assert_eq!(cells(great.batches(), |x| x.to_string()), [["NaN"], ["7"]]);
+    }
+}

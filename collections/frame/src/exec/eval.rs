@@ -9,11 +9,11 @@ use datafusion_common::{DFSchema, ScalarValue};
 use datafusion_expr::Expr;
 use datafusion_expr::execution_props::ExecutionProps;
 use datafusion_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion_physical_expr::expressions::{BinaryExpr, CaseExpr, Column};
+use datafusion_physical_expr::expressions::{BinaryExpr, Column};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use serde::{Deserialize, Serialize};
 
-use super::blend::Blend;
+use super::own::{own, plain};
 use super::{batch, daily};
 use crate::fault::Res;
 use crate::travel::{Scoped, Travel, serde_by_travel};
@@ -61,16 +61,16 @@ serde_by_travel!(Eval);
 /// Compiles `expr` so that integers which overflow are an error.
 pub fn physical(expr: &Expr, schema: &DFSchema) -> Res<Arc<dyn PhysicalExpr>> {
     let context = PhysicalPlanningContext::default();
-    checked(create_physical_expr(expr, schema, &ExecutionProps::new(), &context)?)
+    checked(create_physical_expr(expr, schema, &ExecutionProps::new(), &context)?, schema)
 }
 
-pub fn checked(expr: Arc<dyn PhysicalExpr>) -> Res<Arc<dyn PhysicalExpr>> {
+pub fn checked(expr: Arc<dyn PhysicalExpr>, schema: &DFSchema) -> Res<Arc<dyn PhysicalExpr>> {
     let checked = expr.transform_up(|expr| {
-        Ok(match expr.downcast_ref::<BinaryExpr>() {
-            Some(binary) => Transformed::yes(Arc::new(binary.clone().with_fail_on_overflow(true))),
-            None if expr.is::<CaseExpr>() => Transformed::yes(Arc::new(Blend(expr))),
-            None => Transformed::no(expr),
-        })
+        let expr = match expr.downcast_ref::<BinaryExpr>() {
+            Some(binary) => Arc::new(binary.clone().with_fail_on_overflow(true)),
+            None => expr,
+        };
+        own(expr, schema.as_arrow()).map(Transformed::yes)
     });
     Ok(checked?.data)
 }
@@ -127,7 +127,7 @@ impl Eval {
 
     /// For the columns that it reads alone, if it reads only one.
     pub fn physical(&self) -> Arc<dyn PhysicalExpr> {
-        self.expr.clone()
+        plain(self.expr.clone()).expect("each part is put back as it was")
     }
 
     pub fn data_type(&self) -> &DataType {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::eval::{Eval, narrowed};
 use super::join::{Index, SharedIndex};
-use super::{BATCH_ROWS, Cx, Operator, Out, Step, batch};
+use super::{BATCH_ROWS, Cx, Operator, Out, Step, batch, nan};
 use crate::fault::Res;
 
 /// A condition on some columns.
@@ -68,6 +68,8 @@ impl Testing {
     }
 
     fn mask(&mut self, columns: Vec<ArrayRef>, rows: usize) -> Res<BooleanBuffer> {
+        // A reader may test its rows before it hands them on.
+        let columns = columns.into_iter().map(nan::unify).collect::<Res<Vec<_>>>()?;
         let mask = match (&self.test.kind, &self.index) {
             (TestKind::Expr(eval, schema), _) => {
                 let (values, nulls) = eval.mask(&batch::make(schema, columns, rows)?)?.into_parts();

@@ -250,6 +250,7 @@ impl Work {
         let mut read = self.source.reader(reading)?;
         for partition in partitions.clone() {
             or_enough(read(partition, &mut |batch| {
+                let batch = super::nan::unify_all(batch)?;
                 for (chain, wanted) in chains.iter_mut().filter(|(_, wanted)| *wanted) {
                     let pushed = push(task, chain, batch.clone());
                     *wanted = pushed.is_ok();

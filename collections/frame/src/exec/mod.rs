@@ -7,7 +7,6 @@
 
 mod aggregate;
 pub mod batch;
-mod blend;
 mod daily;
 mod driver;
 mod engine;
@@ -19,6 +18,8 @@ mod hash;
 mod hosted;
 mod join;
 mod lower;
+mod nan;
+mod own;
 pub mod pile;
 mod rel;
 mod sizes;

@@ -11,7 +11,7 @@ use tidemill_runtime::{Erase, Error, ErrorKind, Function, Portable};
 use super::eval::{Eval, evaluate};
 use super::pile::Pile;
 use super::sizes::BATCH_ROWS;
-use super::{Cx, Operator, Out, Rel, Step, batch};
+use super::{Cx, Operator, Out, Rel, Step, batch, nan};
 use crate::fault::{Fault, Res, refuse};
 
 #[derive(Serialize, Deserialize)]
@@ -175,6 +175,7 @@ impl Operator for Mapping<'_> {
                 crate::api::list_columns(&mapper.to)
             );
         }
-        batch::slices(batch::make(&mapper.to, columns, rows)?, BATCH_ROWS).try_for_each(out)
+        let made = nan::unify_all(batch::make(&mapper.to, columns, rows)?)?;
+        batch::slices(made, BATCH_ROWS).try_for_each(out)
     }
 }

@@ -9,7 +9,7 @@ use tidemill_runtime::Portable;
 
 use super::prune::{Bounds, prune};
 use super::{Request, Scan};
-use crate::exec::store::{self, Layout, Stored};
+use crate::exec::store::{self, Decoder, Layout, Stored};
 use crate::exec::{Cx, Input, Out, Sizes, Source, batch};
 use crate::fault::Res;
 use crate::plan::Guess;
@@ -170,6 +170,8 @@ impl Source for ReadPersisted {
     }
 
     fn read(&self, cx: Cx<'_>, partition: usize, out: Out<'_>) -> Res {
-        self.0.read(cx, partition, &mut |batch| out(batch.project(&self.1)?))
+        let decoder = Decoder::new(&self.0.schema)?.only(&self.1)?;
+        store::read_columns(cx, decoder, &self.0.partitions[partition])?
+            .try_for_each(|batch| out(batch?))
     }
 }

@@ -141,7 +141,7 @@ impl Function {
         let lowered =
             LoweredAggregateBuilder::new(expr, schema, schema.as_arrow(), &props, &context)
                 .build()?;
-        let (expr, eval) = (lowered.aggregate, |expr| Eval::of(checked(expr)?, schema));
+        let (expr, eval) = (lowered.aggregate, |expr| Eval::of(checked(expr, schema)?, schema));
         let order = expr.order_bys().iter().map(|key| key.expr.clone());
         let mut arguments =
             expr.expressions().into_iter().chain(order).map(eval).collect::<Res<Vec<_>>>()?;

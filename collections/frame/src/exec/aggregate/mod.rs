@@ -4,6 +4,7 @@
 mod fold;
 mod pick;
 mod rewrite;
+mod spread;
 mod sum;
 mod table;
 mod words;
@@ -17,7 +18,8 @@ use tidemill_runtime::spill::Lease;
 
 pub use fold::{Fold, Function, Groups};
 pub use rewrite::named;
-pub use sum::{Spread, counted, narrow};
+pub use spread::Spread;
+pub use sum::{counted, narrow};
 use table::{Grouping, Table};
 
 use super::eval::Eval;

@@ -1,4 +1,4 @@
-//! Counts, sums, means and variances. Integers are summed wide, so that none wraps around, and a
+//! Counts, sums and means. Integers are summed wide, so that none wraps around, and a
 //! batch of one group is summed with vector instructions.
 
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use arrow::array::{
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
 
+use super::spread::Spreads;
 use super::{Fold, Groups};
 use crate::exec::batch;
 use crate::fault::{Res, refuse};
@@ -25,7 +26,7 @@ pub fn counted(values: &[ArrayRef], filter: Option<&BooleanArray>) -> Option<Boo
 
 /// Calls `add` with the state and the value of each row that counts.
 #[inline(always)]
-fn each<S: Default + Clone, V: Copy>(
+pub(super) fn each<S: Default + Clone, V: Copy>(
     states: &mut Vec<S>,
     values: &[V],
     mask: Option<BooleanBuffer>,
@@ -64,7 +65,7 @@ fn each<S: Default + Clone, V: Copy>(
     }
 }
 
-fn take_front<S: Default + Clone>(states: &mut Vec<S>, count: usize) -> Vec<S> {
+pub(super) fn take_front<S: Default + Clone>(states: &mut Vec<S>, count: usize) -> Vec<S> {
     states.resize(states.len().max(count), S::default());
     let rest = states.split_off(count);
     std::mem::replace(states, rest)
@@ -124,7 +125,7 @@ impl Summing {
             Self::Exact { to, mean } => {
                 Box::new(Exact { sums: Vec::new(), counts: Count(Vec::new()), to, mean })
             }
-            Self::Spread { sample, root } => Box::new(Spreads { states: Vec::new(), sample, root }),
+            Self::Spread { sample, root } => Box::new(Spreads::new(sample, root)),
         }
     }
 }
@@ -353,76 +354,4 @@ pub fn narrow(sums: PrimitiveArray<Decimal128Type>, to: &DataType) -> Res<ArrayR
         refuse!("a sum does not fit in {to}; cast its column to a decimal or a float");
     };
     Ok(narrowed)
-}
-
-/// A count, a mean and a sum of squared distances from it, which merge without cancellation.
-#[derive(Clone, Copy, Default)]
-pub struct Spread([f64; 3]);
-
-impl Spread {
-    pub fn of(value: f64) -> Self {
-        // An infinity has no distance from the mean.
-        Self([1.0, value, value * 0.0])
-    }
-
-    #[inline(always)]
-    pub fn and(self, other: Self) -> Self {
-        let (Self([a, mean, squares]), Self([b, other_mean, other_squares])) = (self, other);
-        if a == 0.0 || b == 0.0 {
-            return if a == 0.0 { other } else { self };
-        }
-        let (apart, weight) = (other_mean - mean, b / (a + b));
-        Self([a + b, mean + apart * weight, squares + other_squares + apart * apart * a * weight])
-    }
-
-    pub fn value(&self, sample: bool, root: bool) -> Option<f64> {
-        let freedom = self.0[0] - f64::from(sample);
-        let variance = (freedom > 0.0).then(|| self.0[2].abs() / freedom)?;
-        Some(if root { variance.sqrt() } else { variance })
-    }
-}
-
-struct Spreads {
-    states: Vec<Spread>,
-    sample: bool,
-    root: bool,
-}
-
-impl Fold for Spreads {
-    fn update(
-        &mut self,
-        values: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-        groups: Groups<'_>,
-    ) -> Res {
-        let (mask, floats) =
-            (counted(values, filter), values[0].as_primitive::<Float64Type>().values());
-        each(&mut self.states, floats, mask, groups, |state, x| *state = state.and(Spread::of(x)));
-        Ok(())
-    }
-
-    fn merge(&mut self, states: &[ArrayRef], groups: Groups<'_>) -> Res {
-        let parts = [0, 1, 2].map(|at| states[at].as_primitive::<Float64Type>().values());
-        let others =
-            Vec::from_iter((0..groups.rows).map(|row| Spread(parts.map(|part| part[row]))));
-        each(&mut self.states, &others, None, groups, |state, other| *state = state.and(other));
-        Ok(())
-    }
-
-    fn states(&mut self) -> Res<Vec<ArrayRef>> {
-        let states = std::mem::take(&mut self.states);
-        let part = |at: usize| {
-            Arc::new(Float64Array::from_iter_values(states.iter().map(|s| s.0[at]))) as _
-        };
-        Ok((0..3).map(part).collect())
-    }
-
-    fn values(&mut self, groups: usize) -> Res<ArrayRef> {
-        let states = take_front(&mut self.states, groups).into_iter();
-        Ok(Arc::new(Float64Array::from_iter(states.map(|s| s.value(self.sample, self.root)))))
-    }
-
-    fn bytes(&self) -> usize {
-        self.states.capacity() * size_of::<Spread>()
-    }
 }

@@ -22,6 +22,8 @@ const SEARCHED_BYTES: usize = 48;
 const PREFIX_BYTES: usize = 12;
 /// So many rows are sorted in a millisecond or two.
 const TURN_ROWS: usize = 1 << 16;
+/// Fewer rows do not pay for a count of each pair of bytes.
+const DEALT_ROWS_MIN: usize = 1 << 16;
 
 pub struct Order {
     pub keys: Vec<(Eval, SortOptions)>,
@@ -182,23 +184,49 @@ pub fn positions<'a>(count: usize, key: impl Fn(usize) -> &'a [u8], most: usize)
     // The first byte of a key may stand again at the end, where it changes no order.
     telling.resize(PREFIX_BYTES, 0);
     let telling: [usize; PREFIX_BYTES] = telling.try_into().expect("it has so many");
+    let word = |key: &[u8], places: &[usize]| {
+        places.iter().fold(0, |word, &at| word << 8 | u64::from(*key.get(at).unwrap_or(&0)))
+    };
     let pack = |row: usize| {
         let key = key(row);
-        let word = |places: &[usize]| {
-            places.iter().fold(0, |word, &at| word << 8 | u64::from(*key.get(at).unwrap_or(&0)))
-        };
-        u128::from(word(&telling[..8])) << 64 | u128::from(word(&telling[8..]) << 32 | row as u64)
+        let (high, low) = (word(key, &telling[..8]), word(key, &telling[8..]));
+        u128::from(high) << 64 | u128::from(low << 32 | row as u64)
     };
-    let mut packed = Vec::with_capacity(count);
+    // Many rows are dealt by their first two bytes as they are packed, which saves the first rounds of
+    // the sort. They keep their order, so often it has nothing left to do.
+    let is_top = most < count / 2;
+    let is_dealt = !is_top && count >= DEALT_ROWS_MIN;
+    let mut ends = vec![0u32; if is_dealt { 1 << 16 } else { 0 }];
+    let mut packed = if is_dealt { vec![0; count] } else { Vec::with_capacity(count) };
+    if is_dealt {
+        (0..count).for_each(|row| ends[word(key(row), &telling[..2]) as usize] += 1);
+        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+    }
     for start in (0..count).step_by(TURN_ROWS) {
         yield_now()?;
-        packed.extend((start..count.min(start + TURN_ROWS)).map(pack));
+        let rows = (start..count.min(start + TURN_ROWS)).map(pack);
+        if !is_dealt {
+            packed.extend(rows);
+            continue;
+        }
+        for row in rows {
+            let end = &mut ends[(row >> 112) as usize];
+            packed[*end as usize] = row;
+            *end += 1;
+        }
     }
-    if most < count / 2 {
+    if is_top {
         let last = *packed.select_nth_unstable(most).1;
         packed.retain(|&row| row <= last || (!is_whole && row >> 32 == last >> 32));
     }
-    sort_in_turns(&mut packed)?;
+    let mut start = 0;
+    for end in ends.into_iter().map(|end| end as usize).chain([packed.len()]) {
+        match start / TURN_ROWS == end / TURN_ROWS {
+            true => packed[start..end].sort_unstable(),
+            false => sort_in_turns(&mut packed[start..end])?,
+        }
+        start = end;
+    }
     if !is_whole {
         let all = packed.chunk_by_mut(|a, b| a >> 32 == b >> 32).filter(|ties| ties.len() > 1);
         for (at, ties) in all.enumerate() {
@@ -232,4 +260,26 @@ fn sort_in_turns(rows: &mut [u128]) -> Res {
     }
     let (low, high) = rows.split_at_mut(low);
     sort_in_turns(low).and_then(|()| sort_in_turns(high))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_rows_are_sorted_stably() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (len, bytes) in [(0..2, 0..3), (2..3, 0..255), (3..20, 254..255), (9..10, 0..2)] {
+            let mut key = |_| {
+                let len = random.usize(len.clone());
+                Vec::from_iter((0..len).map(|_| random.u8(bytes.start..=bytes.end).max(1)))
+            };
+            let keys = Vec::from_iter((0..DEALT_ROWS_MIN + 9).map(&mut key));
+            let mut expected = Vec::from_iter(0..keys.len() as u32);
+            expected.sort_by_key(|&row| &keys[row as usize]);
+            for most in [5, keys.len()] {
+                assert!(positions(keys.len(), |row| &keys[row], most).unwrap() == expected[..most]);
+            }
+        }
+    }
 }

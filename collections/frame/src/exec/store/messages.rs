@@ -3,9 +3,10 @@
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::MetadataVersion;
-use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::convert::try_schema_from_ipc_buffer;
+use arrow::ipc::reader::FileDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamEncoder};
+use arrow::ipc::{Block, MessageHeader, MetadataVersion, root_as_message};
 use tidemill_runtime::Task;
 use tidemill_runtime::spill::{Content, Pinned};
 
@@ -30,8 +31,12 @@ fn stream(batch: &RecordBatch) -> Res<(Vec<Buffer>, usize)> {
         StreamEncoder::try_new_with_options(batch.schema_ref(), options)?.encode(batch)?;
     let prefix: Vec<u8> =
         buffers.iter().flat_map(|buffer| buffer.iter()).take(8).copied().collect();
-    let len = u32::from_le_bytes(prefix[4..].try_into().expect("a message starts with its length"));
-    Ok((buffers, 8 + len as usize))
+    Ok((buffers, head_len(&prefix)))
+}
+
+/// The length of a message without its body.
+fn head_len(message: &[u8]) -> usize {
+    8 + u32::from_le_bytes(message[4..8].try_into().expect("those are four bytes")) as usize
 }
 
 impl Encoded {
@@ -88,7 +93,7 @@ impl Encoded {
 }
 
 pub struct Decoder {
-    messages: StreamDecoder,
+    messages: FileDecoder,
     schema: SchemaRef,
     /// The only columns that are read, in rising order, and their schema.
     wanted: Option<(Vec<usize>, SchemaRef)>,
@@ -96,20 +101,21 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(schema: &SchemaRef) -> Res<Self> {
+        // The schema of the messages numbers any dictionaries.
+        let (empty, _) = stream(&RecordBatch::new_empty(schema.clone()))?;
+        let empty = Vec::from_iter(empty.iter().map(Buffer::as_slice)).concat();
+        let messages =
+            FileDecoder::new(try_schema_from_ipc_buffer(&empty)?.into(), MetadataVersion::V5);
         // SAFETY: it reads only what `Encoded` wrote of valid arrays of these types, which is either
         // still in this process's memory or has passed its checksum.
         #[allow(unsafe_code)]
-        let mut decoder = unsafe { StreamDecoder::new().with_skip_validation(true) };
-        for mut buffer in stream(&RecordBatch::new_empty(schema.clone()))?.0 {
-            while !buffer.is_empty() {
-                decoder.decode(&mut buffer)?;
-            }
-        }
-        Ok(Self { messages: decoder, schema: schema.clone(), wanted: None })
+        let messages = unsafe { messages.with_skip_validation(true) };
+        Ok(Self { messages, schema: schema.clone(), wanted: None })
     }
 
     pub fn only(self, columns: &[usize]) -> Res<Self> {
-        Ok(Self { wanted: Some((columns.into(), self.schema.project(columns)?.into())), ..self })
+        let wanted = Some((columns.into(), self.schema.project(columns)?.into()));
+        Ok(Self { messages: self.messages.with_projection(columns.into()), wanted, ..self })
     }
 
     /// Takes the first batch off `bytes`.
@@ -123,11 +129,16 @@ impl Decoder {
             return batch::make(schema, columns, head.rows as usize).map(Some);
         }
         while !bytes.is_empty() {
-            if let Some(batch) = self.messages.decode(bytes)? {
-                return Ok(Some(
-                    self.wanted.as_ref().map_or(Ok(batch.clone()), |own| batch.project(&own.0))?,
-                ));
+            let head = head_len(bytes);
+            let message = root_as_message(&bytes[8..head]).expect("`Encoded` wrote it");
+            let (block, kind) =
+                (Block::new(0, head as i32, message.bodyLength()), message.header_type());
+            let whole = bytes.slice_with_length(0, head + block.bodyLength() as usize);
+            bytes.advance(whole.len());
+            if kind != MessageHeader::DictionaryBatch {
+                return Ok(self.messages.read_record_batch(&block, &whole)?);
             }
+            self.messages.read_dictionary(&block, &whole)?;
         }
         Ok(None)
     }
@@ -154,4 +165,38 @@ pub fn share_bytes(pinned: Pinned) -> bytes::Bytes {
         }
     }
     bytes::Bytes::from_owner(Owner(pinned))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, DictionaryArray, Int64Array, StringViewArray, StructArray};
+    use arrow::datatypes::Int8Type;
+
+    use super::*;
+
+    #[test]
+    fn any_columns_are_read_among_views_and_dictionaries() {
+        let rows = |word: &str| {
+            let coded = || Arc::new(DictionaryArray::<Int8Type>::from_iter([word, "b"])) as _;
+            let columns: [(_, ArrayRef); 3] = [
+                ("text", Arc::new(StringViewArray::from(vec![word.repeat(20); 2]))),
+                (
+                    "coded",
+                    Arc::new(StructArray::try_from(vec![("a", coded()), ("b", coded())]).unwrap()),
+                ),
+                ("number", Arc::new(Int64Array::from(vec![1, 2]))),
+            ];
+            RecordBatch::try_from_iter(columns).unwrap()
+        };
+        let all = ["first", "second"].map(rows);
+        let buffers = all.iter().flat_map(|rows| Encoded::new(rows).unwrap().buffers);
+        let bytes = Buffer::from_iter(buffers.flat_map(|buffer| buffer.to_vec()));
+        for columns in [&[][..], &[1], &[2], &[0, 2], &[0, 1, 2]] {
+            let mut decoder = Decoder::new(all[0].schema_ref()).unwrap().only(columns).unwrap();
+            let expected = all.each_ref().map(|rows| rows.project(columns).unwrap());
+            assert_eq!(decoder.all(bytes.clone()).unwrap(), expected);
+        }
+    }
 }

@@ -27,7 +27,7 @@ impl<'a> Queue<'a> {
         Self { of, arrays: Box::new(arrays.fuse()), front: None }
     }
 
-    /// Of values that each stand for some rows.
+    /// Of values that each stand for some rows: for one, where the counts have ended.
     pub fn repeating(
         of: DataType,
         runs: impl Iterator<Item = Res<(ArrayRef, Vec<u64>)>> + 'a,
@@ -40,7 +40,7 @@ impl<'a> Queue<'a> {
                 }
                 Ok((values, counts)) => {
                     let mut places = (0..)
-                        .zip(counts)
+                        .zip(counts.into_iter().chain(std::iter::repeat(1)).take(values.len()))
                         .flat_map(|(at, count)| std::iter::repeat_n(at, count as usize));
                     Box::new(std::iter::from_fn(move || {
                         let next =
@@ -73,8 +73,9 @@ impl<'a> Queue<'a> {
                 start += held.len() as i64;
                 held = self.next()?.expect("each place has a value");
             }
+            let (end, nulls) = (start + held.len() as i64, own.nulls());
             let is_beyond = |(row, &place): (usize, &i64)| {
-                place >= start + held.len() as i64 && own.is_valid(row)
+                place >= end && nulls.is_none_or(|nulls| nulls.is_valid(row))
             };
             let len = own.values().iter().enumerate().position(is_beyond).unwrap_or(own.len());
             // What lies under a null may be any number.

@@ -53,10 +53,11 @@ impl<S: Copy + Default> Stacks<S> {
     fn drop_oldest(&mut self, and: impl Fn(S, S) -> S) {
         if self.older.is_empty() {
             let mut merged = S::default();
-            self.older.extend(self.newer.iter().rev().map(|&state| {
-                merged = and(state, merged);
-                merged
-            }));
+            self.older.extend(self.newer.iter().rev());
+            for state in &mut self.older {
+                merged = and(*state, merged);
+                *state = merged;
+            }
             self.newer.clear();
             self.total = S::default();
         }
@@ -80,12 +81,13 @@ impl<S: Copy + Default> Stacks<S> {
             // Once the frame is full, each state takes the place of one of the older ones.
             let (now, later) =
                 states.split_at(states.len().min(room.saturating_add(self.older.len())));
-            let (mut total, older) = (self.total, &self.older[..]);
-            values.extend(now.iter().enumerate().map(|(at, &state)| {
-                total = and(total, state);
+            let (mut total, older, start) = (self.total, &self.older[..], values.len());
+            values.extend_from_slice(now);
+            for (at, value) in values[start..].iter_mut().enumerate() {
+                total = and(total, *value);
                 let oldest = older.len().wrapping_sub(1 + (at + 1).saturating_sub(room));
-                older.get(oldest).map_or(total, |&older| and(older, total))
-            }));
+                *value = older.get(oldest).map_or(total, |&older| and(older, total));
+            }
             self.older.truncate(self.older.len() - now.len().saturating_sub(room));
             if width.is_some() {
                 self.newer.extend_from_slice(now);
@@ -227,7 +229,10 @@ where
                 states.push(
                     stacks.older.last().map_or(stacks.total, |&older| and(older, stacks.total)),
                 );
-                counts.push(count);
+                if count > 1 {
+                    counts.resize(states.len() - 1, 1);
+                    counts.push(count);
+                }
                 *waiting -= count;
             };
             let Some(batch) = batch.transpose()? else {
@@ -262,7 +267,6 @@ where
                     while borders.next_if(|&border| border < row).is_some() {}
                     let end = borders.peek().copied().unwrap_or(states.len());
                     stacks.glide(&states[row..end], width, and, &mut runs.0);
-                    runs.1.resize(runs.0.len(), 1);
                     row = end;
                 }
             }

@@ -53,10 +53,13 @@ fn column<T: ArrowPrimitiveType, S>(
     states: &[S],
     value: impl Fn(&S) -> Option<T::Native>,
 ) -> PrimitiveArray<T> {
-    let values = Vec::from_iter(states.iter().map(|state| value(state).unwrap_or_default()));
-    let valid = BooleanBuffer::collect_bool(states.len(), |at| value(&states[at]).is_some());
-    let nulls = Some(NullBuffer::new(valid)).filter(|nulls| nulls.null_count() > 0);
-    PrimitiveArray::new(values.into(), nulls)
+    let (mut values, mut has_nulls) = (vec![T::Native::default(); states.len()], false);
+    for (slot, value) in values.iter_mut().zip(states.iter().map(&value)) {
+        has_nulls |= value.is_none();
+        *slot = value.unwrap_or_default();
+    }
+    let valid = || BooleanBuffer::collect_bool(states.len(), |at| value(&states[at]).is_some());
+    PrimitiveArray::new(values.into(), has_nulls.then(|| NullBuffer::new(valid())))
 }
 
 impl Sliding {
@@ -209,7 +212,7 @@ impl Sliding {
             );
             let numbers: ArrayRef = match (self.op, values.data_type(), T::DATA_TYPE) {
                 (Op::Count | Op::Pick { .. }, ..) => {
-                    Arc::new(Int64Array::from_iter_values(seen..seen + values.len() as i64))
+                    Arc::new(Int64Array::from(Vec::from_iter(seen..seen + values.len() as i64)))
                 }
                 (_, DataType::Decimal128(..), _) => values,
                 (_, _, DataType::Decimal128(..)) => {
