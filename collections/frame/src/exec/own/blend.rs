@@ -3,7 +3,7 @@
 //! DataFusion evaluates each arm on its own rows and merges them run by run, which is slow when the
 //! condition changes from row to row. Arms that cannot fail are evaluated on all rows instead.
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, Schema};
 use datafusion_expr::Operator;
@@ -13,7 +13,7 @@ use datafusion_physical_expr::expressions::{
 };
 use fearless_simd::{Level, dispatch};
 
-use super::{Own, Physical};
+use super::{Own, Physical, holding};
 use crate::exec::batch;
 use crate::fault::Res;
 
@@ -85,9 +85,7 @@ pub(super) fn values(case: &CaseExpr, batch: &RecordBatch) -> Res<Option<ArrayRe
     let mut values =
         case.else_expr().map_or_else(|| Ok(new_null_array(&of, rows)), |no| all(no, &of))?;
     for (when, then) in arms.iter().rev() {
-        let when = all(when, &DataType::Boolean)?;
-        let bits = when.as_boolean().values();
-        let mask = when.nulls().map_or_else(|| bits.clone(), |nulls| bits & nulls.inner());
+        let mask = holding(when, batch)?;
         values = match mask.count_set_bits() {
             0 => values,
             some if some < rows => blend(&mask, &all(then, &of)?, &values)?,

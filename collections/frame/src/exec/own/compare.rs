@@ -66,6 +66,14 @@ fn mark<T: Copy>(words: &mut [u64], values: &[T], holds: impl Fn(T) -> bool) {
     }
 }
 
+/// What an expression asks of, if that is whether it `IS TRUE`.
+pub(super) fn asked_if_true(expr: &Physical) -> Option<&Physical> {
+    let binary = expr.downcast_ref::<BinaryExpr>()?;
+    let constant = binary.right().downcast_ref::<Literal>()?.value();
+    (*binary.op() == Operator::IsNotDistinctFrom && *constant == ScalarValue::Boolean(Some(true)))
+        .then(|| binary.left())
+}
+
 impl<'a> Comparison<'a> {
     pub fn of(expr: &'a Physical) -> Option<Self> {
         let own = if let Some(list) = expr.downcast_ref::<InListExpr>() {

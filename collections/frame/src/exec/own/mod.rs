@@ -7,7 +7,8 @@ mod compare;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion_common::float_semantics::has_float_leaf;
 use datafusion_common::tree_node::{Transformed, TreeNode};
@@ -16,9 +17,10 @@ use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{CaseExpr, LambdaExpr, Literal};
 
-use compare::Comparison;
+use compare::{Comparison, asked_if_true};
 
-use super::nan;
+use super::{batch, nan};
+use crate::fault::Res;
 
 type Physical = Arc<dyn PhysicalExpr>;
 
@@ -34,12 +36,23 @@ pub(super) fn own(expr: Physical, schema: &Schema) -> Result<Physical> {
     }
     // DataFusion knows the lambda of a function such as `array_transform` by its type.
     let computes_floats = has_floats && !expr.children().is_empty() && !expr.is::<LambdaExpr>();
-    let is_own = expr.is::<CaseExpr>() || Comparison::of(&expr).is_some() || computes_floats;
+    let is_own = expr.is::<CaseExpr>()
+        || Comparison::of(&expr).is_some()
+        || asked_if_true(&expr).is_some()
+        || computes_floats;
     Ok(if is_own { Arc::new(Own(expr)) } else { expr })
 }
 
 fn unify(value: &ScalarValue) -> Result<ScalarValue> {
     ScalarValue::try_from_array(&nan::unify(value.to_array()?)?, 0)
+}
+
+/// The rows for which a condition is true, and not false or null.
+fn holding(condition: &Physical, rows: &RecordBatch) -> Res<BooleanBuffer> {
+    let values = condition.evaluate(rows)?.into_array(rows.num_rows())?;
+    let values = batch::cast(&values, &DataType::Boolean)?;
+    let bits = values.as_boolean().values();
+    Ok(values.nulls().map_or_else(|| bits.clone(), |nulls| bits & nulls.inner()))
 }
 
 /// `expr` in DataFusion's terms alone.
@@ -68,6 +81,9 @@ impl PhysicalExpr for Own {
         let values = match (self.0.downcast_ref::<CaseExpr>(), Comparison::of(&self.0)) {
             (Some(case), _) => blend::values(case, batch)?,
             (_, Some(comparison)) => comparison.values(batch)?,
+            _ if let Some(condition) = asked_if_true(&self.0) => {
+                Some(Arc::new(BooleanArray::new(holding(condition, batch)?, None)) as _)
+            }
             _ => None,
         };
         Ok(match values.map_or_else(|| self.0.evaluate(batch), |values| Ok(values.into()))? {
